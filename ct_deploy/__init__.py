@@ -1,0 +1,9 @@
+"""Run CenterNet detectors from a Python service."""
+
+from ct_deploy.runtime.detections import Detections
+from ct_deploy.runtime.detector import Detector
+from ct_deploy.runtime.errors import DeployError
+from ct_deploy.runtime.shortcut import detect
+
+__all__ = ["DeployError", "Detections", "Detector", "detect"]
+__version__ = "0.1.0"

@@ -1,0 +1,3 @@
+from ct_deploy.cli import main
+
+main()

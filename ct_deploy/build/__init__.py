@@ -1,0 +1,1 @@
+"""From a portable ONNX model to one that is tuned for an engine. Needs no torch."""

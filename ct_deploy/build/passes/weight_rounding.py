@@ -1,0 +1,34 @@
+"""A convolution's weights as 8-bit integers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from ct_deploy.build.calibration import Activation
+from ct_deploy.build.graph import weights_of
+
+
+@dataclass(frozen=True)
+class RoundedWeights:
+    steps: NDArray[np.int8]
+    scales: NDArray[np.float32]
+    """One for each output channel."""
+    bias: NDArray[np.float32]
+
+
+def round_weights(conv: ir.Node, source: Activation, source_scale: np.float32, limit: int) -> RoundedWeights:
+    """Symmetric steps from -limit to limit, for a Conv whose input is `source`, quantised with `source_scale`."""
+    weights = weights_of(conv)
+    assert weights is not None
+    weight, bias = weights
+    # A channel whose weights are nearly 0 still needs a scale at which its bias fits in 32 bits.
+    scales = np.maximum(np.abs(weight).max(axis=(1, 2, 3)) / limit, np.abs(bias) / source_scale / 2**30)
+    scales = np.maximum(scales, 1e-20).astype(np.float32)
+    steps = (weight / scales[:, None, None, None]).round()
+    # Rounding shifts each output by its error times the mean input, which the bias can take back.
+    error = (steps * scales[:, None, None, None] - weight).sum(axis=(2, 3))
+    means = source.channel_means.reshape(-1, weight.shape[1])  # a row for each group
+    shift = (error * np.repeat(means, len(weight) // len(means), axis=0)).sum(axis=1)
+    return RoundedWeights(steps.astype(np.int8), scales, (bias - shift).astype(np.float32))

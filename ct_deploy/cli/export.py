@@ -1,0 +1,31 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ct_deploy.cli.options import Output, SizeText, parse_size
+from ct_deploy.cli.summaries import spec_rows
+from ct_deploy.cli.terminal import TerminalReporter, table
+from ct_deploy.runtime.errors import needs_extra
+from ct_deploy.runtime.files import opened
+from ct_deploy.runtime.spec import read_spec
+
+
+def command(
+    checkpoint: Annotated[Path, typer.Argument(metavar="CKPT", help="The file that training saved.")],
+    output: Output = None,
+    size: SizeText = None,
+    top_k: Annotated[
+        int | None, typer.Option(metavar="K", help="Boxes per image. By default, as in its config.")
+    ] = None,
+    classes: Annotated[Path | None, typer.Option(metavar="FILE", help="Class names, one a line.")] = None,
+    images: Annotated[Path | None, typer.Option(metavar="SOURCE", help="Prove parity on these pictures.")] = None,
+) -> None:
+    """Turn a checkpoint into ONNX, proven against PyTorch."""
+    canvas, reporter = parse_size(size), TerminalReporter()
+    # Opened first, so that a mistyped name does not wait for PyTorch.
+    with opened(checkpoint, "checkpoint"), reporter.step("Loading PyTorch"), needs_extra("export"):
+        from ct_deploy.export.exporter import export
+
+    path = export(checkpoint, output, size=canvas, top_k=top_k, classes=classes, images=images, reporter=reporter)
+    table(spec_rows(path, read_spec(path)), numbers=False)

@@ -1,0 +1,41 @@
+import json
+import platform
+from pathlib import Path
+from typing import Annotated
+
+import cv2
+import numpy as np
+import typer
+
+from ct_deploy import __version__
+from ct_deploy.cli.options import JsonFile, json_records, text_stream
+from ct_deploy.cli.summaries import spec_rows
+from ct_deploy.cli.terminal import table
+from ct_deploy.runtime.cpus import usable_cpus
+from ct_deploy.runtime.engines import engine_report
+from ct_deploy.runtime.spec import read_spec
+
+
+def command(
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="A model. Without one, this machine.")] = None,
+    json_file: JsonFile = None,
+) -> None:
+    """Show what a model says of itself, or what can run here."""
+    with json_records(json_file, file) as write:
+        if file is None:
+            rows = _machine_rows()
+            write(dict(rows))
+        else:
+            spec = read_spec(file)
+            rows = spec_rows(file, spec)
+            write(json.loads(spec.to_json()))
+    table(rows, text_stream(json_file), numbers=False)
+
+
+def _machine_rows() -> list[tuple[str, str]]:
+    return [
+        ("ct-deploy", __version__),
+        ("Python", f"{platform.python_version()}, numpy {np.__version__}, OpenCV {cv2.__version__}"),
+        ("CPUs", f"{usable_cpus()} usable, {platform.machine()}"),
+        *((f"engine {name}", state) for name, state in engine_report().items()),
+    ]

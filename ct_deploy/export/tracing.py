@@ -1,0 +1,107 @@
+"""A network and its decode as one ONNX graph."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import onnx_ir as ir
+import torch
+from onnx_ir.passes import common
+from torch import Tensor, nn
+from torch.export import Dim
+
+from ct_deploy import __version__
+from ct_deploy.build.graph import CONVOLUTIONS, MAPS_KEY, apply, operand
+from ct_deploy.build.passes.canvas import fix_canvas
+from ct_deploy.build.passes.input_scaling import fold_input_scaling
+from ct_deploy.build.passes.sparse_heads import read_heads_at_peaks
+from ct_deploy.networks.base import Network
+from ct_deploy.runtime.engines.ort import import_onnxruntime
+from ct_deploy.runtime.spec import INPUT, OUTPUTS, Spec
+
+# The newest that TensorRT 10.3 parses.
+OPSET = 20
+IR_VERSION = 10
+
+PASSES = [fold_input_scaling, read_heads_at_peaks]
+
+
+class Whole(nn.Module):
+    """Canvases to boxes, scores and labels, followed by the dense maps, which mark where the decode begins."""
+
+    def __init__(self, network: Network, top_k: int) -> None:
+        super().__init__()
+        self.network, self.top_k = network, top_k
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        maps = self.network(self.network.normalise(images))
+        return *self.network.decode(maps, self.top_k), *maps.values()
+
+
+def trace(network: Network, spec: Spec) -> ir.Model:
+    import_onnxruntime()  # before onnxsim does, with telemetry on
+    import onnxsim
+
+    # Sides that differ, and no map with a side of 1, or the tracer would assume as much of every input.
+    multiple = spec.framing.multiple
+    example = torch.zeros(2, 2 * multiple, 3 * multiple, 3, dtype=torch.uint8)
+    with _quiet(), torch.no_grad():
+        maps = [f"{name}_map" for name in network(network.normalise(example))]
+        program = torch.onnx.export(
+            Whole(network, spec.top_k).eval(),
+            (example,),
+            dynamo=True,
+            opset_version=OPSET,
+            input_names=[INPUT],
+            output_names=[*OUTPUTS, *maps],
+            dynamic_shapes=({0: Dim("batch"), 1: multiple * Dim("rows"), 2: multiple * Dim("columns")},),
+            verbose=False,
+        )
+        assert program is not None
+        _name_layers(program.model)
+        # The exporter's notes hold stack traces, with paths on this machine.
+        common.ClearMetadataAndDocStringPass()(program.model)
+        model = ir.from_proto(onnxsim.simplify(program.model_proto)[0])
+    for _ in maps:
+        model.graph.outputs.pop()
+    model.metadata_props.clear()
+    model.metadata_props[MAPS_KEY] = json.dumps(maps)
+    model.ir_version, model.producer_name, model.producer_version = IR_VERSION, "ct-deploy", __version__
+    apply(model, PASSES)
+    _forget_inner_shapes(model)
+    model.graph.inputs[0].shape = ir.Shape(["batch", "height", "width", 3])
+    if spec.framing.canvas is not None:
+        fix_canvas(model, spec.framing.canvas)
+    return model
+
+
+def _name_layers(model: ir.Model) -> None:
+    """Name each convolution after its module, which is how the gate reports it."""
+    for node in model.graph:
+        if node.op_type in CONVOLUTIONS:
+            node.name = str(operand(node, 1).name).removeprefix("network.").removesuffix(".weight")
+
+
+def _forget_inner_shapes(model: ir.Model) -> None:
+    """Later passes would outdate them, and engines infer their own."""
+    for node in model.graph:
+        for value in node.outputs:
+            if not value.is_graph_output():
+                value.shape = value.type = None
+    for value in (*model.graph.inputs, *model.graph.outputs):
+        value.metadata_props.clear()
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter warns and logs about its own internals, none of which a user can act on."""
+    previous = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(previous)

@@ -1,0 +1,92 @@
+"""`eval`: a model's AP against labels, or its agreement with another source of detections."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ct_deploy.measure.agreement import CONFIDENCE_FLOOR, agreement
+from ct_deploy.measure.coco import Accuracy, plain_id, read_annotations
+from ct_deploy.measure.matching import partners
+from ct_deploy.measure.results_file import read_results
+from ct_deploy.runtime.detections import Detections
+from ct_deploy.runtime.detector import Detector
+from ct_deploy.runtime.errors import DeployError
+from ct_deploy.runtime.files import StrPath
+from ct_deploy.runtime.images import ImageInput
+from ct_deploy.runtime.reporter import SILENT, Reporter
+from ct_deploy.runtime.sources import image_paths
+from ct_deploy.runtime.spec import read_spec
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    model: str
+    images: int
+    accuracy: Accuracy | None = None
+    agreement: float | None = None
+    same_boxes: float | None = None
+    """The percentage of the reference's confident boxes that the model gives within 0.1 px and 0.001 in score."""
+
+
+def evaluate(
+    models: Sequence[StrPath],
+    images: StrPath,
+    annotations: StrPath | None = None,
+    against: StrPath | None = None,
+    engine: str = "auto",
+    threads: int | None = None,
+    reporter: Reporter = SILENT,
+) -> list[Evaluation]:
+    """Measure each model on a folder. `against` is another model, or a COCO results file (.json)."""
+    if annotations is None and against is None:
+        raise DeployError("There is nothing to measure against. Give --annotations or --against.")
+    specs = [read_spec(model) for model in models]
+    labels = read_annotations(Path(annotations)) if annotations else None
+    if labels:
+        ids = labels.image_ids(Path(images))
+        for names in dict.fromkeys(spec.class_names for spec in specs):
+            labels.check_classes(names, reporter)
+    else:
+        ids = {path: plain_id(path.stem) for path in image_paths(Path(images))}
+
+    reference = None
+    if against is not None:
+        is_results = Path(against).suffix.lower() == ".json"
+        if len({spec.class_names for spec in (specs if is_results else [*specs, read_spec(against)])}) > 1:
+            raise DeployError("The models have different classes, so their boxes cannot be compared. Check the files.")
+        if is_results:
+            reference = read_results(Path(against), ids, specs[0], labels)
+        else:
+            reference = detect_all(against, list(ids), "auto", threads, reporter)
+        if not any((found.scores > CONFIDENCE_FLOOR).any() for found in reference):
+            raise DeployError(f"{against} finds nothing above {CONFIDENCE_FLOOR} here. Give images that hold objects.")
+
+    evaluations = []
+    for model in models:
+        found = detect_all(model, list(ids), engine, threads, reporter)
+        accuracy = labels.score(dict(zip(ids.values(), found, strict=True))) if labels else None
+        likeness = (agreement(found, reference), _same_boxes(found, reference)) if reference else (None, None)
+        evaluations.append(Evaluation(str(model), len(ids), accuracy, *likeness))
+    return evaluations
+
+
+def detect_all(
+    model: StrPath,
+    images: Sequence[ImageInput],
+    engine: str = "auto",
+    threads: int | None = None,
+    reporter: Reporter = SILENT,
+    title: str | None = None,
+) -> list[Detections]:
+    """Every candidate in every image: measures need the whole ranking, not what a threshold leaves."""
+    with Detector(model, engine, threads) as detector:
+        title = title or f"Running {Path(model).name}"
+        return [detector.detect(image, threshold=0) for image in reporter.track(images, title, len(images))]
+
+
+def _same_boxes(found: Sequence[Detections], reference: Sequence[Detections]) -> float:
+    matches = [
+        partners(theirs[theirs.scores > CONFIDENCE_FLOOR], ours).found
+        for ours, theirs in zip(found, reference, strict=True)
+    ]
+    return 100 * sum(int(match.sum()) for match in matches) / sum(map(len, matches))

@@ -1,0 +1,31 @@
+"""Made-up pictures, for checks and timings that were given none."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from ct_deploy.runtime.framing import Pixels, Size
+
+_SIZES = [(320, 240), (217, 333), (448, 160), (256, 256)]
+
+
+def probe_image(size: Size, seed: int = 0) -> Pixels:
+    """Coloured shapes on a grainy gradient. It has no flat area, where peaks would tie."""
+    random = np.random.default_rng(seed)
+    image = cv2.resize(random.integers(0, 256, (4, 4, 3), np.uint8), size, interpolation=cv2.INTER_CUBIC)
+    for _ in range(12):
+        centre, axes = (
+            random.integers(0, size).tolist(),
+            (random.uniform(0.03, 0.2, 2) * min(size)).astype(int).tolist(),
+        )
+        cv2.ellipse(image, centre, axes, 0, 0, 360, random.integers(0, 256, 3).tolist(), cv2.FILLED)
+    return np.asarray(cv2.add(image, random.integers(0, 12, image.shape, np.uint8)))
+
+
+def probe_images(folder: Path) -> list[Path]:
+    """A few of several shapes, saved in `folder`."""
+    paths = [folder / f"probe-{seed}.bmp" for seed in range(len(_SIZES))]
+    for seed, (path, size) in enumerate(zip(paths, _SIZES, strict=True)):
+        path.write_bytes(cv2.imencode(".bmp", probe_image(size, seed))[1].tobytes())
+    return paths

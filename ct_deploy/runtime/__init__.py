@@ -1,0 +1,1 @@
+"""All that a service needs to run an artifact. Imports no sibling package, nor torch or onnx."""

@@ -1,0 +1,26 @@
+"""How long work tells its caller where it stands."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class Reporter:
+    """Says nothing. The command line's subclass draws on standard error."""
+
+    def note(self, text: str) -> None:
+        """Something that the user should know."""
+
+    @contextmanager
+    def step(self, title: str) -> Iterator[None]:
+        """Work of unknown length."""
+        yield
+
+    def track(self, items: Iterable[T], title: str, total: int | None = None) -> Iterator[T]:
+        """Work that is done item by item."""
+        yield from items
+
+
+SILENT = Reporter()
