@@ -29,7 +29,10 @@ Calibration: TypeAlias = dict[str | None, Activation]
 
 
 def calibrate(model: ir.Model, canvases: Iterable[Pixels], threads: int) -> Calibration:
-    """Min-max statistics round every convolution and residual sum. The graph reduces them, so memory stays flat."""
+    """Statistics round every convolution and residual sum. The graph reduces them, so memory stays flat.
+
+    Ranges are plain extremes: peaks are a detector's signal, and clipping them costs far more than it gains.
+    """
     model = model.clone()
     decode = decode_nodes(model)
     watched: dict[ir.Value, None] = {}

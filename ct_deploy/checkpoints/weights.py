@@ -33,7 +33,7 @@ def shape_of(weights: Weights, key: str) -> torch.Size:
 
 def load_strictly(network: nn.Module, weights: Weights, prefixes: Sequence[tuple[str, str]]) -> None:
     """Fill `network`, whose tensors may be on the meta device. `prefixes` pairs our names with the file's."""
-    wanted = {_renamed(key, prefixes): (key, tensor) for key, tensor in network.state_dict().items()}
+    wanted = {renamed(key, prefixes): (key, tensor) for key, tensor in network.state_dict().items()}
     counters = {key for key in (*wanted, *weights) if key.endswith(".num_batches_tracked")}  # only training reads them
     if missing := [key for key in wanted if key not in weights and key not in counters]:
         raise DeployError(f"it lacks the weights {listing(missing)}. Give the complete checkpoint.")
@@ -57,5 +57,5 @@ def load_strictly(network: nn.Module, weights: Weights, prefixes: Sequence[tuple
     network.eval().requires_grad_(False)
 
 
-def _renamed(key: str, prefixes: Sequence[tuple[str, str]]) -> str:
+def renamed(key: str, prefixes: Sequence[tuple[str, str]]) -> str:
     return next((theirs + key.removeprefix(ours) for ours, theirs in prefixes if key.startswith(ours)), key)

@@ -47,7 +47,7 @@ def trace(network: Network, spec: Spec) -> ir.Model:
     # Sides that differ, and no map with a side of 1, or the tracer would assume as much of every input.
     multiple = spec.framing.multiple
     example = torch.zeros(2, 2 * multiple, 3 * multiple, 3, dtype=torch.uint8)
-    with _quiet(), torch.no_grad():
+    with quiet(), torch.no_grad():
         maps = [f"{name}_map" for name in network(network.normalise(example))]
         program = torch.onnx.export(
             Whole(network, spec.top_k).eval(),
@@ -95,7 +95,7 @@ def _forget_inner_shapes(model: ir.Model) -> None:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """The exporter warns and logs about its own internals, none of which a user can act on."""
     previous = logging.root.manager.disable
     logging.disable(logging.WARNING)

@@ -7,7 +7,7 @@ import numpy as np
 from ct_deploy.runtime.detections import Detections, overlaps
 
 CONFIDENCE_FLOOR = 0.1
-DEFAULT_MIN_AGREEMENT = 90.0  # from benchmarks/agreement_limit.py
+DEFAULT_MIN_AGREEMENT = 92.0  # from benchmarks/agreement_limit.py
 
 
 def agreement(first: Sequence[Detections], second: Sequence[Detections], floor: float = CONFIDENCE_FLOOR) -> float:

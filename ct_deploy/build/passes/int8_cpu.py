@@ -33,7 +33,9 @@ class _Integers:
         return op.DequantizeLinear(self.value, self.scale, self.zero)
 
 
-def quantise_for_cpu(model: ir.Model, calibration: Calibration, layers: Collection[str]) -> None:
+def quantise_for_cpu(
+    model: ir.Model, calibration: Calibration, layers: Collection[str], weight_limit: int = WEIGHT_LIMIT
+) -> None:
     """Run the named convolutions on integers, with the residual sums, pools and shuffles between them."""
     op, decode = Writer(model.graph), decode_nodes(model)
     integers: dict[ir.Value | None, _Integers] = {}  # by the float tensor that each stands for
@@ -49,7 +51,7 @@ def quantise_for_cpu(model: ir.Model, calibration: Calibration, layers: Collecti
             integers[node.outputs[0]] = replace(source, value=picked)
         elif node.name in layers:
             activation = calibration[operand(node).name]
-            _convolve_integers(op, node, source or _quantised(op, operand(node), activation), activation)
+            _convolve_integers(op, node, source or _quantised(op, operand(node), activation), activation, weight_limit)
             integers[activated(node)] = _quantised(op, activated(node), calibration[activated(node).name])
         else:
             if is_residual(node) and node not in decode and all(value in integers for value in inputs):
@@ -73,8 +75,8 @@ def _quantised(op: Writer, value: ir.Value, activation: Activation) -> _Integers
     return _Integers(op.QuantizeLinear(value, scale, zero), scale, zero)
 
 
-def _convolve_integers(op: Writer, conv: ir.Node, source: _Integers, activation: Activation) -> None:
-    weights = round_weights(conv, activation, source.scale, WEIGHT_LIMIT)
+def _convolve_integers(op: Writer, conv: ir.Node, source: _Integers, activation: Activation, limit: int) -> None:
+    weights = round_weights(conv, activation, source.scale, limit)
     bias_scales = weights.scales * source.scale
     bias = (weights.bias / bias_scales).round().astype(np.int32)
     conv.resize_inputs(3)

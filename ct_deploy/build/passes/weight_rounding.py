@@ -26,9 +26,23 @@ def round_weights(conv: ir.Node, source: Activation, source_scale: np.float32, l
     # A channel whose weights are nearly 0 still needs a scale at which its bias fits in 32 bits.
     scales = np.maximum(np.abs(weight).max(axis=(1, 2, 3)) / limit, np.abs(bias) / source_scale / 2**30)
     scales = np.maximum(scales, 1e-20).astype(np.float32)
-    steps = (weight / scales[:, None, None, None]).round()
+    steps = _round_kernels(weight / scales[:, None, None, None], limit)
     # Rounding shifts each output by its error times the mean input, which the bias can take back.
     error = (steps * scales[:, None, None, None] - weight).sum(axis=(2, 3))
     means = source.channel_means.reshape(-1, weight.shape[1])  # a row for each group
     shift = (error * np.repeat(means, len(weight) // len(means), axis=0)).sum(axis=1)
     return RoundedWeights(steps.astype(np.int8), scales, (bias - shift).astype(np.float32))
+
+
+def _round_kernels(exact: NDArray[np.float32], limit: int) -> NDArray[np.float32]:
+    """Round so that each kernel's errors sum to about 0, by taking its closest calls the other way.
+
+    Neighbouring inputs are alike, so the errors then cancel. This is worth more than an eighth bit.
+    """
+    taps = exact.reshape(-1, exact[0, 0].size)
+    steps = taps.round()
+    shortfall = (taps - steps).sum(axis=1, keepdims=True).round()
+    direction = np.sign(shortfall)
+    closeness = np.where(np.abs(steps + direction) <= limit, (taps - steps) * direction, -1)
+    rank = (-closeness).argsort(axis=1, kind="stable").argsort(axis=1)
+    return (steps + direction * ((rank < np.abs(shortfall)) & (closeness > 0))).reshape(exact.shape)
