@@ -1,6 +1,8 @@
 # Each target makes the environment that it needs in .venv. PYTHON picks the interpreter.
 PYTHON ?= python3
 VENV ?= .venv
+OLDEST_PYTHON ?= python3.10
+OLDEST := $(VENV)-oldest
 BIN := $(VENV)/bin
 READY := $(VENV)/ready
 
@@ -25,6 +27,17 @@ demo: $(READY) models/toy/toy.pth
 
 test: $(READY)
 	$(BIN)/pytest
+
+test-install: $(READY)
+	$(BIN)/pytest -m install
+
+# The runtime and the build on JetPack 6's versions, with models that the newest versions exported.
+test-oldest: export CT_DEPLOY_TEST_ARTIFACTS ?= $(OLDEST)/artifacts
+test-oldest: $(READY)
+	$(OLDEST_PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/python -m pip install --progress-bar off -c tests/oldest.txt -e '.[build]' pillow pytest
+	test -e $(CT_DEPLOY_TEST_ARTIFACTS)/complete || $(BIN)/python -m tests.support.artifacts $(CT_DEPLOY_TEST_ARTIFACTS)
+	$(OLDEST)/bin/pytest tests/runtime tests/build
 
 lint: $(READY)
 	$(BIN)/ruff check .

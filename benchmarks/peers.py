@@ -52,7 +52,7 @@ def framed(run: Runner, spec: Spec) -> Contender:
 
 
 def eager(plain: Plain, threads: int) -> Runner:
-    plain.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    plain.to(memory_format=torch.channels_last)
 
     def run(canvas: Pixels) -> list[NDArray[Any]]:
         torch.set_num_threads(threads)

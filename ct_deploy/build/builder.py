@@ -87,7 +87,7 @@ def _prepare_gate(
     if pictures is None:
         probes = probe_images(trial.scratch)
         return Samples(probes, probes), agreement_gate(trial.detect(network, probes), options.agreement_limit, floor=0)
-    annotations = options.annotations and read_annotations(options.annotations)
+    annotations = read_annotations(options.annotations) if options.annotations else None
     if annotations:
         annotations.check_classes(exported.class_names, trial.reporter)
     samples = choose_samples(pictures, options.calib and options.images, annotations, trial.scratch, trial.reporter)

@@ -2,15 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from ct_deploy.networks.base import Normalisation
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.framing import Framing, Level, Size
-
-T = TypeVar("T")
 
 _STEPS_WITHOUT_EFFECT = {"LoadAnnotations", "PackDetInputs"}
 _LOADING_STEPS = {"LoadImageFromFile", "LoadImageFromNDArray"}
@@ -27,7 +25,7 @@ class Section:
     def kind(self) -> str:
         return self.get("type", str, "").removeprefix("mmdet.")
 
-    def get(self, key: str, kind: type[T] | Any, default: Any = ...) -> T:
+    def get(self, key: str, kind: Any, default: Any = ...) -> Any:
         """The setting as `kind`. None counts as not set, and without a default that is an error."""
         value = self.values.get(key)
         if value is None:

@@ -35,9 +35,9 @@ class Detections:
 
     def clipped(self, image: Size) -> "Detections":
         """These detections cut to the image, without those that have nothing left."""
-        boxes = self.boxes.clip(0, np.array(image * 2, np.float32))
-        kept = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
-        return Detections(boxes[kept], self.scores[kept], self.labels[kept], self.class_names)
+        boxes = np.minimum(np.maximum(self.boxes, 0), np.array(image * 2, np.float32))
+        kept = ((boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])).nonzero()[0]
+        return Detections(boxes.take(kept, 0), self.scores.take(kept), self.labels.take(kept), self.class_names)
 
     def nms(self, iou: float = 0.5) -> "Detections":
         """Drop each box that overlaps a better one of its class by more than `iou`."""
@@ -59,7 +59,8 @@ class Detections:
 
 def from_candidates(candidates: Detections, placement: Placement, threshold: float) -> Detections:
     """Turn the graph's K rows for one canvas into the image's detections."""
-    rows = (candidates.scores >= threshold) & (candidates.scores > 0)  # a row that scores 0 is padding
+    # Scores fall, and a row that scores 0 is padding.
+    rows = slice(np.count_nonzero(candidates.scores >= threshold if threshold > 1e-30 else candidates.scores > 0))
     boxes = placement.to_image(candidates.boxes[rows])
     found = Detections(boxes, candidates.scores[rows], candidates.labels[rows], candidates.class_names)
     return found.clipped(placement.image)

@@ -38,7 +38,7 @@ class Detector:
         self.spec = self._engine.spec
 
     @overload
-    def detect(self, images: ImageInput, threshold: float = ...) -> Detections: ...  # type: ignore[overload-overlap]
+    def detect(self, images: ImageInput, threshold: float = ...) -> Detections: ...
     @overload
     def detect(self, images: Sequence[ImageInput], threshold: float = ...) -> list[Detections]: ...
     def detect(

@@ -1,0 +1,48 @@
+"""Real checkpoints, against the detections and the AP of the frameworks that trained them."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from ct_deploy import Detector
+from ct_deploy.build.builder import build
+from ct_deploy.build.options import BuildOptions
+from ct_deploy.export.exporter import export
+from ct_deploy.measure.evaluation import evaluate
+from ct_deploy.runtime.framing import size_of
+from ct_deploy.runtime.images import load_image
+from ct_deploy.runtime.spec import read_spec
+from tests.support.helpers import assert_matches_upstream
+
+CASES = ["mmdet_centernet_r18", "mmdet_centernet_r18_training"]
+
+
+def assert_all_match(model, expected, folder):
+    with Detector(model) as detector:
+        for name, theirs in expected.get("uint8_canvas", expected["images"]).items():
+            image = load_image(folder / name)
+            assert_matches_upstream(detector.detect(image, threshold=0), theirs, size_of(image))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_conformance_case(outside_data, tmp_path, case):
+    kit = outside_data / "conformance"
+    subprocess.run([sys.executable, kit / "checkpoint.py", kit / "cases" / case, tmp_path / "m.pth"], check=True)
+    model = export(tmp_path / "m.pth", tmp_path / "m.onnx")
+    assert_all_match(model, json.loads((kit / "cases" / case / "expected.json").read_text()), kit / "images")
+    assert read_spec(model).category_ids[-1] == 90
+
+
+@pytest.mark.parametrize("name", ["bccd", "people"])
+def test_trained_checkpoint(outside_data, tmp_path, name):
+    data = outside_data / "data" / name
+    expected = json.loads((outside_data / f"checkpoints/centernet_r18_{name}.expected.json").read_text())
+    model = export(outside_data / f"checkpoints/centernet_r18_{name}.pth", tmp_path / "m.onnx", images=data / "val")
+    assert_all_match(model, expected, data / "val")
+    int8 = build(model, tmp_path / "int8.onnx", BuildOptions(calib=data / "train"))
+    exported, quantised = (result.accuracy.ap for result in evaluate([model, int8], data / "val", data / "val.json"))
+    assert exported == pytest.approx(expected["ap_clipped"], abs=0.2)
+    assert quantised >= exported - 0.5
+    assert read_spec(int8).verdict.float_layers == ()

@@ -1,0 +1,116 @@
+"""Living in someone else's process."""
+
+import os
+import sys
+
+import pytest
+
+from ct_deploy.runtime.cpus import usable_cpus
+from tests.support.helpers import python
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, and forks")
+
+START = """
+    import os, sys, time
+    import numpy as np
+    from ct_deploy import Detector, detect
+    model, image = sys.argv[1], np.random.default_rng(0).integers(0, 256, (200, 200, 3), np.uint8)
+    def megabytes():
+        return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+"""
+
+
+def test_detect_leaves_no_trace_and_imports_nothing_heavy(made, tmp_path):
+    code = """
+    before = dict(os.environ)
+    detect(image, model)
+    time.sleep(0.5)
+    assert dict(os.environ) == before
+    assert not {"torch", "onnx", "rich", "typer"} & set(sys.modules)
+    ours = {name.split(".")[1] for name in sys.modules if name.startswith("ct_deploy.")}
+    assert ours == {"runtime"}, ours
+    """
+    # Without CI's own variables too, which would turn the telemetry off for us.
+    environment = {"HOME": str(tmp_path), "PATH": os.environ["PATH"]}
+    assert python(START + code, made / "toy-int8.onnx", env=environment, cwd=tmp_path) == ""
+    assert not list(tmp_path.iterdir())
+
+
+def test_no_cpu_is_used_between_frames(made):
+    code = """
+    detector = Detector(model, threads=2)
+    detector.detect(image)
+    time.sleep(0.5)
+    used = 0
+    for _ in range(10):
+        detector.detect(image)
+        start = time.process_time()
+        time.sleep(0.05)
+        used += time.process_time() - start
+    assert used < 0.05, used
+    """
+    python(START + code, made / "toy.onnx")
+
+
+def test_memory_levels_off(made):
+    code = """
+    random = np.random.default_rng(0)
+    def churn(frames, cycles):
+        for _ in range(frames):
+            detector.detect(np.zeros((*random.integers(1, 200, 2), 3), np.uint8))
+        for _ in range(cycles):
+            with Detector(model, threads=1) as other:
+                other.detect(image)
+    detector = Detector(model, threads=1)
+    detector.detect(image)
+    churn(300, 10)
+    before = megabytes()
+    churn(2000, 50)
+    assert megabytes() < 1.05 * before, (before, megabytes())
+    """
+    python(START + code, made / "toy-int8.onnx")
+
+
+@pytest.mark.parametrize("ending", ["detector.close()", "pass"])
+def test_a_forked_child_detects_with_threads_of_its_own_and_exits(made, ending):
+    code = f"""
+    import signal
+    detector = Detector(model, threads=2)
+    expected = detector.detect(image, 0).boxes
+    if (child := os.fork()) == 0:
+        signal.alarm(30)
+        threads = len(os.listdir("/proc/self/task"))
+        assert (detector.detect(image, 0).boxes == expected).all()
+        assert len(os.listdir("/proc/self/task")) > threads
+        {ending}
+        sys.exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+    assert (detector.detect(image, 0).boxes == expected).all()
+    """
+    python(START + code, made / "toy.onnx")
+
+
+def test_affinity_sets_the_threads(made):
+    code = """
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    assert Detector(model).threads == 1
+    """
+    python(START + code, made / "toy.onnx")
+
+
+@pytest.mark.parametrize(
+    ("group", "files", "expected"),
+    [
+        ("0::/", {"cpu.max": "150000 100000"}, 2),
+        ("0::/", {"cpu.max": "max 100000"}, 64),
+        ("0::/pod/app", {"pod/cpu.max": "300000 100000", "pod/app/cpu.max": "max 100000"}, 3),
+        ("2:cpu,cpuacct:/docker/1", {"cpu/cpu.cfs_quota_us": "20000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ("2:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+    ],
+)
+def test_a_containers_quota_sets_the_threads(tmp_path, monkeypatch, group, files, expected):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)))
+    for name, text in {"proc/self/cgroup": group, **{f"sys/fs/cgroup/{k}": v for k, v in files.items()}}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert usable_cpus(tmp_path) == expected

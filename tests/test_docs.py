@@ -1,0 +1,41 @@
+"""The manual's commands and snippets run as they are written."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.helpers import ROOT, python
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+def test_the_readme(made, command):
+    shutil.copy(made / "toy.pth", "ckpt.pth")
+    shutil.copy(made / "val/001.png", "street.jpg")
+    shutil.copy(made / "val.json", "val.json")
+    shutil.copytree(made / "calib", "photos")
+    shutil.copytree(made / "val", "val")
+    lines = [shlex.split(line, comments=True) for block in blocks(PAGES[0], "sh") for line in block.splitlines()]
+    commands = [line[1:] for line in lines if line[:1] == ["ct-deploy"]]
+    assert len(commands) >= 4
+    for arguments in commands:
+        command(*arguments)
+    targets = {line[1] for line in lines if line[:1] == ["make"]}
+    assert targets <= set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE))
+    snippets = [snippet for page in PAGES for snippet in blocks(page, "python")]
+    assert re.search("disc|square|triangle", python(snippets[0], cwd=Path.cwd()))
+    for snippet in snippets[1:]:
+        python(snippet, cwd=Path.cwd())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
