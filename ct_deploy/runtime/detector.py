@@ -38,7 +38,7 @@ class Detector:
         self.spec = self._engine.spec
 
     @overload
-    def detect(self, images: ImageInput, threshold: float = ...) -> Detections: ...
+    def detect(self, images: ImageInput, threshold: float = ...) -> Detections: ...  # type: ignore[overload-overlap]
     @overload
     def detect(self, images: Sequence[ImageInput], threshold: float = ...) -> list[Detections]: ...
     def detect(
@@ -52,7 +52,7 @@ class Detector:
             raise DeployError(f"The threshold is {threshold!r}. Give a score from 0 to 1.")
         if isinstance(images, list | tuple):
             return [found for batch in self._batches(images) for found in self._run(batch, threshold)]
-        return self._run(next(self._batches([images])), threshold)[0]  # type: ignore[list-item]
+        return self._run(next(self._batches([images])), threshold)[0]
 
     @property
     def engine(self) -> Engine:
