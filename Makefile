@@ -6,7 +6,7 @@ OLDEST := $(VENV)-oldest
 BIN := $(VENV)/bin
 READY := $(VENV)/ready
 
-.PHONY: demo test lint test-oldest test-install bench
+.PHONY: demo test lint test-oldest test-install bench gpu-check
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -23,7 +23,7 @@ demo: $(READY) models/toy/toy.pth
 	$(BIN)/ct-deploy eval models/toy.onnx models/toy.ort-int8.onnx --images models/toy/val --annotations models/toy/val.json
 	$(BIN)/ct-deploy bench models/toy.onnx models/toy.ort-int8.onnx --seconds 1
 	$(BIN)/ct-deploy detect models/toy.ort-int8.onnx models/toy/val/001.png --draw models/drawn
-	@echo "The boxes are drawn in models/drawn/001.png"
+	@echo "The boxes are drawn in models/drawn/001.png.boxes.jpg"
 
 test: $(READY)
 	$(BIN)/pytest
@@ -49,3 +49,10 @@ models/toy80/toy.pth: examples/toy_checkpoint.py | $(READY)
 
 bench: $(READY) models/toy80/toy.pth
 	$(BIN)/python -m benchmarks.cpu models/toy80/toy.pth --size 512x512 --calib models/toy80/calib --images models/toy80/val
+
+# CUDA alone comes first. TensorRT is the one in the environment, or else TensorRT-RTX, which the tests bring.
+CHECK ?= models/toy80/toy.pth --calib models/toy80/calib --images models/toy80/val --annotations models/toy80/val.json
+gpu-check: $(READY)
+	$(BIN)/python -m benchmarks.gpu_check
+	$(MAKE) $(firstword $(CHECK))
+	$(BIN)/python -m benchmarks.gpu_check $(CHECK)

@@ -19,10 +19,10 @@ from ct_deploy.build.recipes import recipe_for
 from ct_deploy.build.samples import CALIBRATION_IMAGES
 from ct_deploy.cli.terminal import table
 from ct_deploy.measure.evaluation import evaluate
+from ct_deploy.runtime.artifacts import read_spec
 from ct_deploy.runtime.cpus import usable_cpus
 from ct_deploy.runtime.images import load_image
 from ct_deploy.runtime.sources import image_paths, spread
-from ct_deploy.runtime.spec import read_spec
 
 # The activations' ranges as a multiple of the measured ones, and the largest weight.
 VARIANTS = {

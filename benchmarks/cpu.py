@@ -25,24 +25,24 @@ from ct_deploy.cli.terminal import TerminalReporter, table
 from ct_deploy.export.exporter import export
 from ct_deploy.measure.coco import read_annotations
 from ct_deploy.measure.timing import split_call
+from ct_deploy.runtime.artifacts import read_spec
 from ct_deploy.runtime.framing import Pixels
 from ct_deploy.runtime.images import load_image
 from ct_deploy.runtime.sources import image_paths, spread
-from ct_deploy.runtime.spec import read_spec
 
 EAGER, PLAIN, STOCK = "PyTorch eager", "plain export", "stock INT8"
 EXPORT, FP32, INT8 = "ct-deploy export", "ct-deploy fp32", "ct-deploy int8"
 RATIOS = [(EXPORT, PLAIN), (FP32, PLAIN), (FP32, EAGER), (INT8, STOCK), (INT8, PLAIN), (INT8, EAGER)]
 
 
-def race(contenders: dict[str, Contender], frames: Sequence[Pixels], rounds: int) -> dict[str, float]:
+def race(contenders: dict[str, Contender], frames: Sequence[Pixels], rounds: int, calls: int = 3) -> dict[str, float]:
     """Median milliseconds. They take turns, so a busy moment falls on all alike; each turn starts with a warm-up."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for turn in range(rounds):
         for name, detect in contenders.items():
             time.sleep(0.05)  # PyTorch's threads spin for a while after it
             detect(frames[0])
-            for index in range(3 * turn, 3 * turn + 3):
+            for index in range(calls * turn, calls * (turn + 1)):
                 start = time.perf_counter()
                 detect(frames[index % len(frames)])
                 times[name].append(1000 * (time.perf_counter() - start))

@@ -29,7 +29,9 @@ class Plain(nn.Module):
         self.network, self.top_k = network, top_k
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        maps = self.network(self.network.normalise(images))
+        return self.decode(self.network(self.network.normalise(images)))
+
+    def decode(self, maps: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         heat = maps["heatmap"].sigmoid()
         height, width = heat.shape[2:]
         scores, places = (heat * (functional.max_pool2d(heat, 3, 1, 1) == heat)).flatten(1).topk(self.top_k)

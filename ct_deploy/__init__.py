@@ -1,5 +1,7 @@
 """Run CenterNet detectors from a Python service."""
 
+import logging
+
 from ct_deploy.runtime.detections import Detections
 from ct_deploy.runtime.detector import Detector
 from ct_deploy.runtime.errors import DeployError
@@ -7,3 +9,5 @@ from ct_deploy.runtime.shortcut import detect
 
 __all__ = ["DeployError", "Detections", "Detector", "detect"]
 __version__ = "0.1.0"
+
+logging.getLogger(__name__).addHandler(logging.NullHandler())

@@ -23,6 +23,10 @@ class Activation:
     cells: float
     """The mean number of places in the map."""
 
+    @property
+    def magnitude(self) -> float:
+        return max(-self.low, self.high)
+
 
 Calibration: TypeAlias = dict[str | None, Activation]
 """By the tensor's name."""

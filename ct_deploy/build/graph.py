@@ -158,6 +158,12 @@ def decode_nodes(model: ir.Model) -> set[ir.Node]:
     return found
 
 
+def fix_batch(model: ir.Model, batch: int) -> None:
+    for value in (*model.graph.inputs, *model.graph.outputs):
+        assert value.shape is not None
+        value.shape = ir.Shape([batch, *value.shape[1:]])
+
+
 def load(path: Path) -> ir.Model:
     try:
         model = ir.from_proto(onnx.load_model(path, "protobuf", load_external_data=False))

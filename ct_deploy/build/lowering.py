@@ -14,10 +14,11 @@ from ct_deploy.runtime.spec import Verdict
 LEAST_SHARE = 0.5  # below this, little of the speed is left and the name would mislead
 
 
-def lowerable_layers(model: ir.Model) -> list[str]:
+def lowerable_layers(model: ir.Model, transposed: bool = False) -> list[str]:
     """The convolutions before the decode, except those that give the dense maps: rounded, those have plateaus."""
     fixed = decode_nodes(model) | {dense.producer() for dense in dense_maps(model)}
-    return [str(node.name) for node in model.graph if node.op_type == "Conv" and node not in fixed and weights_of(node)]
+    kinds = CONVOLUTIONS if transposed else ("Conv",)
+    return [str(node.name) for node in model.graph if node.op_type in kinds and node not in fixed and weights_of(node)]
 
 
 def multiplications(model: ir.Model, calibration: Calibration) -> dict[str, float]:
@@ -44,12 +45,8 @@ def lower_until_passing(
     while True:
         lowered = [layer for layer in layers if layer not in ranked[:kept_back]]
         share = sum(costs[layer] for layer in lowered) / sum(costs.values())
-        if best is not None and share < LEAST_SHARE:
-            cure = "--max-drop" if best.measure == "ap" else "--min-agreement"
-            raise DeployError(
-                f"No model was written: even with its most sensitive layers in float, the best had {best.describe()}. "
-                f"Calibrate on more varied images, choose a higher --precision, or accept the loss with {cure}."
-            )
+        if share < LEAST_SHARE:
+            raise _refusal(best, share)
         verdict = replace(judge(lowered), lowered_share=share, float_layers=tuple(ranked[:kept_back]))
         if verdict.passed:
             return verdict
@@ -59,3 +56,15 @@ def lower_until_passing(
             harms = {layer: harm(layer) for layer in reporter.track(layers, "Finding sensitive layers", len(layers))}
             ranked = sorted(layers, key=lambda layer: -harms[layer])
         kept_back += max(1, kept_back // 2)
+
+
+def _refusal(best: Verdict | None, share: float) -> DeployError:
+    if best is None:
+        return DeployError(
+            f"No model was written: only {share:.0%} of the arithmetic can take this precision. Use --precision fp32."
+        )
+    limit = "--max-drop" if best.measure == "ap" else "--min-agreement"
+    return DeployError(
+        f"No model was written: even with its most sensitive layers in float, the best had {best.describe()}. "
+        f"Calibrate on more varied images, use --precision fp32 (or fp16 for trt), or accept the loss with {limit}."
+    )

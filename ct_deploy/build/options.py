@@ -1,21 +1,26 @@
 """What a user can ask of a build."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from ct_deploy.measure.agreement import DEFAULT_MIN_AGREEMENT
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.framing import Size
-from ct_deploy.runtime.spec import Precision
+from ct_deploy.runtime.spec import MAX_BATCH, Precision
 
 DEFAULT_MAX_DROP = 0.5
+
+TENSORRT_ONLY = ("min_size", "max_size", "max_batch", "prepare_only", "workspace", "timing_cache", "device")
+FOR_THE_PLAN = ("engine", "precision", "workspace", "timing_cache", "device", "threads")
+"""What may still be said when the ONNX file has been prepared."""
 
 
 @dataclass(frozen=True)
 class BuildOptions:
-    engine: str = "ort"
+    engine: str | None = None
+    """By default ort, or trt for a file that was prepared for it."""
     precision: Precision | None = None
-    """By default int8 if there is `calib`, else fp32."""
+    """By default int8 if there is `calib`, else fp16 for trt and fp32 for ort."""
     size: Size | None = None
     calib: Path | None = None
     """An image folder or a video to calibrate on."""
@@ -26,10 +31,18 @@ class BuildOptions:
     max_drop: float | None = None
     min_agreement: float | None = None
     threads: int | None = None
+    min_size: Size | None = None
+    max_size: Size | None = None
+    """Keep the model's own framing, and take every canvas up to this one."""
+    max_batch: int | None = None
+    prepare_only: bool = False
+    """Stop at the ONNX file, to make the plan on another machine."""
+    workspace: int | None = None
+    """Megabytes of scratch memory that TensorRT's kernels may use."""
+    timing_cache: Path | None = None
+    device: str | None = None
 
     def __post_init__(self) -> None:
-        if self.precision == "int8" and self.calib is None:
-            raise DeployError("INT8 needs images to calibrate on. Add --calib FOLDER, or a video.")
         if self.max_drop is not None and self.annotations is None:
             raise DeployError(
                 "--max-drop is in AP points, which need labels. Add --annotations, or use --min-agreement."
@@ -40,10 +53,15 @@ class BuildOptions:
             raise DeployError("--annotations needs the images that it describes. Add --images FOLDER.")
         if not all(0 <= limit <= 100 for limit in (self.ap_limit, self.agreement_limit)):
             raise DeployError("--max-drop and --min-agreement are on a scale from 0 to 100. Give a number within it.")
+        if (self.size and self.max_size) or (self.min_size and not self.max_size):
+            raise DeployError("Give --size for one canvas, or --max-size, with --min-size if you like, for a range.")
+        if self.max_batch is not None and not 1 <= self.max_batch <= MAX_BATCH:
+            raise DeployError(f"--max-batch is {self.max_batch}. Give a number from 1 to {MAX_BATCH}.")
 
     @property
-    def chosen_precision(self) -> Precision:
-        return self.precision or ("int8" if self.calib else "fp32")
+    def given(self) -> list[str]:
+        """The names of the options that are set."""
+        return [field.name for field in fields(self) if getattr(self, field.name) is not field.default]
 
     @property
     def ap_limit(self) -> float:

@@ -23,32 +23,42 @@ _BLANK_RANGE = 8  # grey levels
 class Samples:
     calibration: list[Path]
     gate: list[Path]
-    """None of them has the pixels of a calibration image."""
+    """None of them has the pixels of a calibration image, unless they are made up."""
+    made_up: bool = False
 
 
 def choose_samples(
-    calib: Path, held_out: Path | None, annotations: Annotations | None, scratch: Path, reporter: Reporter
+    calib: Path | None, held_out: Path | None, annotations: Annotations | None, scratch: Path, reporter: Reporter
 ) -> Samples:
-    """The gate's images come from `held_out`, or else from `calib` too. With `annotations`, they are labelled ones."""
+    """The gate's images come from `held_out`, or else from `calib` too. With `annotations`, they are labelled ones.
+
+    Without `calib` no scales are fitted, so the gate has all the images, and some show the ranges that FP16 must hold.
+    """
     seen: set[bytes] = set()
 
     def usable(paths: list[Path]) -> list[Path]:
-        return _distinct(reporter.track(paths, "Reading images", len(paths)), seen)
+        return _distinct(reporter.track(paths, "Reading images", len(paths)), seen, reporter)
 
-    def gate_pool(source: Path, more: int = 0) -> list[Path]:
+    def gate_pool(more: int = 0) -> list[Path]:
+        source = held_out or calib
+        assert source is not None
         if annotations is None:
             folder = scratch / "gate"
             folder.mkdir()
-            return sample_images(source, GATE_IMAGES + more, folder)
-        return spread(list(annotations.image_ids(source)), LABELLED_GATE_IMAGES + more)
+            return usable(sample_images(source, GATE_IMAGES + more, folder))
+        return usable(spread(list(annotations.image_ids(source)), LABELLED_GATE_IMAGES + more))
 
+    if calib is None:
+        if not (gate := gate_pool()):
+            raise DeployError(f"Every picture in {held_out} is blank or unreadable. Give some that hold objects.")
+        return Samples(spread(gate, CALIBRATION_IMAGES // 4), gate)
     if held_out is None:
-        pool = usable(gate_pool(calib, CALIBRATION_IMAGES))
+        pool = gate_pool(CALIBRATION_IMAGES)
         calibration = spread(pool, min(CALIBRATION_IMAGES, len(pool) // 2))
         gate = [path for path in pool if path not in calibration]
     else:
         calibration = usable(sample_images(calib, CALIBRATION_IMAGES, scratch))
-        gate = usable(gate_pool(held_out))
+        gate = gate_pool()
     if min(len(calibration), len(gate)) < FEWEST_IMAGES:
         raise DeployError(
             f"There are {len(calibration)} images to calibrate on and {len(gate)} others to check on, not counting "
@@ -57,11 +67,15 @@ def choose_samples(
     return Samples(calibration, gate)
 
 
-def _distinct(paths: Iterable[Path], seen: set[bytes]) -> list[Path]:
-    """Those that are neither blank nor a copy of one in `seen`, which grows."""
+def _distinct(paths: Iterable[Path], seen: set[bytes], reporter: Reporter) -> list[Path]:
+    """Those that are readable, and neither blank nor a copy of one in `seen`, which grows."""
     kept = []
     for path in paths:
-        pixels = load_image(path)
+        try:
+            pixels = load_image(path)
+        except DeployError as error:
+            reporter.note(f"Skipped: {error}")
+            continue
         digest = hashlib.sha256(pixels.data).digest()
         sparse = pixels[::3, ::3]
         if digest not in seen and (sparse.max(axis=(0, 1)) - sparse.min(axis=(0, 1))).max() >= _BLANK_RANGE:

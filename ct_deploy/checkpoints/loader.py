@@ -1,6 +1,5 @@
 """Recognise a checkpoint, and give its network and spec."""
 
-import hashlib
 from pathlib import Path
 
 from ct_deploy.checkpoints import mmdetection
@@ -10,6 +9,7 @@ from ct_deploy.checkpoints.unpickling import read_container
 from ct_deploy.checkpoints.weights import find_weights
 from ct_deploy.networks.base import Network
 from ct_deploy.runtime.errors import DeployError, listing
+from ct_deploy.runtime.files import sha256_of
 from ct_deploy.runtime.reporter import SILENT, Reporter
 from ct_deploy.runtime.spec import Spec
 
@@ -37,7 +37,7 @@ def load_checkpoint(path: Path, classes: Path | None = None, reporter: Reporter 
         framing=reading.framing,
         top_k=reading.top_k,
         training_size=reading.training_size,
-        source_sha256=_sha256(path),
+        source_sha256=sha256_of(path),
     )
 
 
@@ -49,15 +49,9 @@ def _recorded_names(reading: Reading, reporter: Reporter) -> tuple[str, ...]:
         fault = "no class names"
     elif len(names) != reading.classes:  # as when a config changes the class count and keeps COCO's names
         fault = f"{len(names)} class names for {reading.classes} classes"
+    elif len(set(names)) < len(names):
+        fault = "one name for several classes"
     else:
         return tuple(names)
     reporter.note(f"It records {fault}, so they are class_0, class_1 and so on. Name them with --classes FILE.")
     return numbered_names(reading.classes)
-
-
-def _sha256(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()

@@ -28,6 +28,8 @@ def recognises(weights: Weights) -> bool:
 
 def read(container: Mapping[str, Any], weights: Weights) -> Reading:
     meta = Section("", container).section("meta", {})
+    if "config" in meta.values and "cfg" not in meta.values:
+        raise DeployError("it is from MMDetection 2, and ct-deploy reads version 3. Load and save it with that one.")
     if not isinstance(meta.values.get("cfg"), str):
         raise DeployError("it embeds no MMDetection 3 config (meta['cfg']). Give the checkpoint as training saved it.")
     config = Section("", parse_config(meta.values["cfg"]))
@@ -65,7 +67,7 @@ def _backbone(config: Section, weights: Weights) -> ResNet:
     config.require(deep_stem=False, avg_down=False, dcn=None, plugins=None, conv_cfg=None)
     norm = config.section("norm_cfg", {})
     norm.require(eps=1e-5)
-    if norm.kind not in ("", "BN", "BN2d", "SyncBN"):
+    if norm.kind not in ("", "BN", "BN2d", "SyncBN", "BatchNorm2d", "SyncBatchNorm"):
         raise norm.unsupported("type")
     if config.get("out_indices", list[int], [3])[-1:] != [3]:
         raise config.unsupported("out_indices")

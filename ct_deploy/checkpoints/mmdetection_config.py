@@ -1,5 +1,6 @@
 """What an MMDetection config says about the input: colours, normalisation and framing."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -23,7 +24,8 @@ class Section:
 
     @property
     def kind(self) -> str:
-        return self.get("type", str, "").removeprefix("mmdet.")
+        """The type's name. Configs that import their classes give whole paths, such as mmdet.models.CenterNet."""
+        return re.sub(r"^(mmdet|mmcv|mmengine|torch)\.(\w+\.)*", "", self.get("type", str, ""))
 
     def get(self, key: str, kind: Any, default: Any = ...) -> Any:
         """The setting as `kind`. None counts as not set, and without a default that is an error."""
@@ -61,24 +63,26 @@ class Section:
 
 
 def read_normalisation(config: Section) -> Normalisation:
-    preprocessor = config.section("model").section("data_preprocessor", {})
+    preprocessor = _preprocessor(config)
     preprocessor.require(type="DetDataPreprocessor")
-    triple = tuple[float, float, float]
-    std: tuple[float, ...] = preprocessor.get("std", triple, (1, 1, 1))
-    if not all(std):
+    mean, std = (preprocessor.get(key, list[float], [default]) for key, default in (("mean", 0), ("std", 1)))
+    if len(mean) not in (1, 3):
+        raise preprocessor.unsupported("mean")
+    if len(std) not in (1, 3) or not all(std):
         raise preprocessor.unsupported("std")
     swapped = preprocessor.get("bgr_to_rgb", bool, False) or preprocessor.get("rgb_to_bgr", bool, False)
-    return Normalisation(preprocessor.get("mean", triple, (0, 0, 0)), std, swapped)
+    return Normalisation(tuple((mean * 3)[:3]), tuple((std * 3)[:3]), swapped)
 
 
 def read_framing(config: Section) -> Framing:
     """The test pipeline as a framing rule: an optional `Resize`, then `RandomCenterCropPad`."""
     dataset = _dataset(config, "test_dataloader") or _dataset(config, "val_dataloader")
-    if dataset is None:
+    steps = dataset.sections("pipeline") if dataset else config.sections("test_pipeline", [])
+    if not steps:
         raise DeployError("its config has no test pipeline. Give a checkpoint that was trained with a test_dataloader.")
     resize: dict[str, Any] = {}
     padding: dict[str, Any] = {}
-    for step in dataset.sections("pipeline"):
+    for step in steps:
         if step.kind in _LOADING_STEPS:
             step.require(color_type="color")
         elif step.kind == "Resize" and not resize and not padding:
@@ -89,7 +93,7 @@ def read_framing(config: Section) -> Framing:
             raise step.unsupported("type")
     if not padding:
         raise DeployError("its test pipeline has no RandomCenterCropPad, without which MMDetection cannot run it.")
-    preprocessor = config.section("model").section("data_preprocessor", {})
+    preprocessor = _preprocessor(config)
     if padding["multiple"] % (preprocessor.get("pad_size_divisor", int, 1) or 1):
         raise preprocessor.unsupported("pad_size_divisor")
     return Framing(**resize, **padding)
@@ -104,6 +108,12 @@ def read_training_size(config: Section) -> Size | None:
     except DeployError:
         return None
     return next(filter(None, reversed(sizes)), None)
+
+
+def _preprocessor(config: Section) -> Section:
+    """The model's own, or else the one at the top, which mmengine's runner hands to it."""
+    model = config.section("model")
+    return (model if model.values.get("data_preprocessor") is not None else config).section("data_preprocessor")
 
 
 def _dataset(config: Section, loader: str) -> Section | None:

@@ -16,7 +16,7 @@ def find_weights(container: Any) -> Weights:
     """The state dict inside a container, without the prefixes that wrappers add to its keys."""
     state = container.get("state_dict", container) if isinstance(container, Mapping) else None
     if not isinstance(state, Mapping) or not any(isinstance(value, Tensor) for value in state.values()):
-        raise DeployError("it holds no state dict. Save the model with torch.save(model.state_dict(), ...).")
+        raise DeployError("it holds no state dict. Give the checkpoint as training saved it, not a pickled model.")
     if foreign := [str(key) for key, value in state.items() if not isinstance(value, Tensor)]:
         raise DeployError(f"its state dict holds more than tensors: {listing(foreign)}. Save plain weights.")
     return {re.sub(r"^(module\.|_orig_mod\.)+", "", str(key)): value for key, value in state.items()}

@@ -8,7 +8,7 @@ import typer
 
 from ct_deploy import __version__
 from ct_deploy.cli import bench, build, detect, evaluate, export, inspect
-from ct_deploy.cli.terminal import complain
+from ct_deploy.cli.terminal import complain, log_to_terminal
 from ct_deploy.runtime.errors import DeployError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -30,7 +30,8 @@ def _root(
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 0 done, 1 failed, 2 wrong usage."""
     try:
-        return app(arguments, prog_name="ct-deploy", standalone_mode=False) or 0
+        with log_to_terminal():
+            return app(arguments, prog_name="ct-deploy", standalone_mode=False) or 0
     except DeployError as error:
         complain(str(error))
     except OSError as error:  # a full disk, most often

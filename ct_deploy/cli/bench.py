@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ct_deploy.cli.options import Engine, JsonFile, Threads, json_records, text_stream
+from ct_deploy.cli.options import Device, Engine, JsonFile, Threads, json_records, text_stream
 from ct_deploy.cli.terminal import TerminalReporter, table
 from ct_deploy.measure.timing import BenchOptions, Timing, bench, models_at_hand
 from ct_deploy.runtime.framing import size_text
@@ -22,10 +22,11 @@ def command(
     seconds: Annotated[float, typer.Option(min=0, max=3600, metavar="S", help="How long to time each.")] = 3.0,
     json_file: JsonFile = None,
     threads: Threads = None,
+    device: Device = None,
 ) -> None:
     """Time models from a frame to its boxes."""
     reporter = TerminalReporter()
-    options = BenchOptions(engine, threads, str(image) if image else None, batch, seconds)
+    options = BenchOptions(engine, threads, str(image) if image else None, batch, seconds, device)
     paths = models or models_at_hand(engine, reporter)
     columns = []
     with json_records(json_file, *paths, image) as write:

@@ -3,21 +3,24 @@ from typing import Annotated
 
 import typer
 
+from ct_deploy.build.builder import build
 from ct_deploy.build.options import DEFAULT_MAX_DROP, BuildOptions
-from ct_deploy.cli.options import Output, SizeText, Threads, parse_size
+from ct_deploy.cli.options import Device, Output, SizeText, Threads, parse_size
 from ct_deploy.cli.summaries import spec_rows
 from ct_deploy.cli.terminal import TerminalReporter, table
 from ct_deploy.measure.agreement import DEFAULT_MIN_AGREEMENT
-from ct_deploy.runtime.errors import needs_extra
-from ct_deploy.runtime.spec import Precision, read_spec
+from ct_deploy.runtime.artifacts import read_spec
+from ct_deploy.runtime.spec import Precision
 
 
 def command(
-    model: Annotated[Path, typer.Argument(metavar="MODEL.onnx", help="What `export` wrote.")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL.onnx", help="What `export` or --prepare-only wrote.")],
     output: Output = None,
-    engine: Annotated[str, typer.Option(metavar="NAME", help="ort is ONNX Runtime on the CPU.")] = "ort",
+    engine: Annotated[
+        str | None, typer.Option(metavar="NAME", help="ort (ONNX Runtime, the default) or trt (TensorRT).")
+    ] = None,
     precision: Annotated[
-        Precision | None, typer.Option(case_sensitive=False, help="By default int8 with --calib, else fp32.")
+        Precision | None, typer.Option(case_sensitive=False, help="By default int8 with --calib, else fp32; trt: fp16.")
     ] = None,
     calib: Annotated[Path | None, typer.Option(metavar="SOURCE", help="A folder or video to calibrate on.")] = None,
     size: SizeText = None,
@@ -37,6 +40,15 @@ def command(
         ),
     ] = None,
     threads: Threads = None,
+    device: Device = None,
+    max_size: Annotated[str | None, typer.Option(metavar="WxH", help="trt: take every canvas up to this one.")] = None,
+    min_size: Annotated[str | None, typer.Option(metavar="WxH", help="trt: the smallest of that range.")] = None,
+    max_batch: Annotated[int | None, typer.Option(metavar="N", help="trt: frames in one run (1).")] = None,
+    workspace: Annotated[
+        int | None, typer.Option(min=0, max=1 << 20, metavar="MB", help="trt: scratch memory.")
+    ] = None,
+    timing_cache: Annotated[Path | None, typer.Option(metavar="FILE", help="trt: kernel timings to reuse.")] = None,
+    prepare_only: Annotated[bool, typer.Option("--prepare-only", help="trt: stop at the ONNX file.")] = False,
 ) -> None:
     """Tune an exported model for an engine, and check it."""
     options = BuildOptions(
@@ -49,9 +61,13 @@ def command(
         max_drop=max_drop,
         min_agreement=min_agreement,
         threads=threads,
+        device=device,
+        max_size=parse_size(max_size),
+        min_size=parse_size(min_size),
+        max_batch=max_batch,
+        workspace=workspace,
+        timing_cache=timing_cache,
+        prepare_only=prepare_only,
     )
-    with needs_extra("build"):
-        from ct_deploy.build.builder import build
-
     path = build(model, output, options, TerminalReporter())
     table(spec_rows(path, read_spec(path)), numbers=False)

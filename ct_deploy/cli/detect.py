@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ct_deploy.cli.options import Engine, JsonFile, Threads, is_stdout, json_records
+from ct_deploy.cli.options import Device, Engine, JsonFile, Threads, is_stdout, json_records
 from ct_deploy.cli.terminal import TerminalReporter, complain, say
 from ct_deploy.runtime.detections import Detections
 from ct_deploy.runtime.detector import DEFAULT_THRESHOLD, Detector
@@ -25,6 +25,7 @@ def command(
     json_file: JsonFile = None,
     draw: Annotated[Path | None, typer.Option(metavar="DIR", help="Save each picture with its boxes.")] = None,
     threads: Threads = None,
+    device: Device = None,
 ) -> None:
     """Find the objects in images, folders and videos."""
     paths = [path for source in sources for path in media_paths(source)]
@@ -40,7 +41,7 @@ def command(
                 complain(str(error))
                 failures += 1
 
-    with Detector(model, engine, threads) as detector, json_records(json_file, model, *paths) as write:
+    with Detector(model, engine, threads, device=device) as detector, json_records(json_file, model, *paths) as write:
         for picture in readable():
             found = detector.detect(picture.pixels, threshold)
             found = found if nms is None else found.nms(nms)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ct_deploy.cli.options import Engine, JsonFile, Threads, json_records, text_stream
+from ct_deploy.cli.options import Device, Engine, JsonFile, Threads, json_records, text_stream
 from ct_deploy.cli.terminal import TerminalReporter, table
 from ct_deploy.measure.agreement import DEFAULT_MIN_AGREEMENT
 from ct_deploy.measure.evaluation import Evaluation, evaluate
@@ -24,12 +24,13 @@ def command(
     engine: Engine = "auto",
     json_file: JsonFile = None,
     threads: Threads = None,
+    device: Device = None,
 ) -> None:
     """Measure COCO AP, or agreement with other detections."""
     if annotations is None and against is None:
         raise typer.BadParameter("give --annotations or --against")
     with json_records(json_file, *models, annotations, against) as write:
-        results = evaluate(models, images, annotations, against, engine, threads, TerminalReporter())
+        results = evaluate(models, images, annotations, against, engine, threads, TerminalReporter(), device)
         for result in results:
             write(asdict(result))
     rows = [_row(result) for result in results]

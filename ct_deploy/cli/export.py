@@ -6,9 +6,9 @@ import typer
 from ct_deploy.cli.options import Output, SizeText, parse_size
 from ct_deploy.cli.summaries import spec_rows
 from ct_deploy.cli.terminal import TerminalReporter, table
+from ct_deploy.runtime.artifacts import read_spec
 from ct_deploy.runtime.errors import needs_extra
 from ct_deploy.runtime.files import opened
-from ct_deploy.runtime.spec import read_spec
 
 
 def command(

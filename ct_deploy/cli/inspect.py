@@ -11,9 +11,9 @@ from ct_deploy import __version__
 from ct_deploy.cli.options import JsonFile, json_records, text_stream
 from ct_deploy.cli.summaries import spec_rows
 from ct_deploy.cli.terminal import table
+from ct_deploy.runtime.artifacts import read_spec
 from ct_deploy.runtime.cpus import usable_cpus
 from ct_deploy.runtime.engines import engine_report
-from ct_deploy.runtime.spec import read_spec
 
 
 def command(

@@ -11,7 +11,7 @@ from typing import Annotated, TextIO, TypeAlias
 import typer
 
 from ct_deploy.runtime.detector import MAX_THREADS
-from ct_deploy.runtime.files import StrPath, refuse_to_overwrite, staged
+from ct_deploy.runtime.files import StrPath, check_output, staged
 from ct_deploy.runtime.framing import Size
 
 Output: TypeAlias = Annotated[
@@ -20,7 +20,12 @@ Output: TypeAlias = Annotated[
 SizeText: TypeAlias = Annotated[
     str | None, typer.Option("--size", metavar="WxH", help="Fix the canvas, such as 512x288, and letterbox onto it.")
 ]
-Engine: TypeAlias = Annotated[str, typer.Option(metavar="NAME", help="auto follows the file; ort is ONNX Runtime.")]
+Engine: TypeAlias = Annotated[
+    str, typer.Option(metavar="NAME", help="auto follows the file; ort is ONNX Runtime, trt is TensorRT.")
+]
+Device: TypeAlias = Annotated[
+    str | None, typer.Option(metavar="cuda:N", help="The GPU. By default, the CPU for ort and cuda:0 for trt.")
+]
 Threads: TypeAlias = Annotated[
     int | None, typer.Option(min=1, max=MAX_THREADS, metavar="N", help="CPU threads. By default, all that may be used.")
 ]
@@ -37,7 +42,7 @@ def parse_size(text: str | None) -> Size | None:
         return None
     match = re.fullmatch(r"(\d{1,6})(?:\s*[xX\u00d7]\s*(\d{1,6}))?", text.strip())
     if match is None:
-        raise typer.BadParameter(f"{text!r} is not a size such as 512x288", param_hint="--size")
+        raise typer.BadParameter(f"{text!r} is not a size such as 512x288")
     return int(match[1]), int(match[2] or match[1])
 
 
@@ -56,7 +61,8 @@ def json_records(path: Path | None, *inputs: StrPath | None) -> Iterator[Callabl
     if path is None:
         yield lambda _: None
         return
-    refuse_to_overwrite(path, *inputs)
+    if not is_stdout(path):
+        check_output(path, (".json", ".jsonl", ".ndjson"), *inputs)
     as_lines = path.suffix.lower() in (".jsonl", ".ndjson")
     with ExitStack() as stack:
         stream = sys.stdout if is_stdout(path) else stack.enter_context(stack.enter_context(staged(path)).open("w"))

@@ -18,6 +18,14 @@ def spec_rows(path: Path, spec: Spec) -> list[tuple[str, str]]:
         ("cost", _cost(spec.framing)),
         ("checkpoint", f"sha256 {spec.source_sha256}"),
     ]
+    if spec.profile:
+        rows.append(("takes", spec.profile.describe()))
+        rows.append(
+            (
+                "plan",
+                f"built by {spec.plan}" if spec.plan else f"none yet; on the device, run: ct-deploy build {path.name}",
+            )
+        )
     if proof := spec.proof:
         differences = f"{proof.box_difference:.1e} px and {proof.score_difference:.1e} in score"
         rows.append(("parity", f"export within {differences} of PyTorch ({proof.boxes} boxes, {proof.images} images)"))

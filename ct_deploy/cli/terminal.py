@@ -1,10 +1,13 @@
 """All that commands print. Results go to standard output, everything else to standard error."""
 
+import logging
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TextIO, TypeVar
+
+import cv2
 
 from ct_deploy.runtime.reporter import Reporter
 
@@ -32,6 +35,30 @@ def complain(text: str) -> None:
     say(f"error: {text}", sys.stderr)
 
 
+@contextmanager
+def log_to_terminal() -> Iterator[None]:
+    """Show our own log, such as the notes of a build on first use. Hide OpenCV's, which only repeats our errors."""
+
+    said: set[str] = set()
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if (message := record.getMessage()) not in said:  # TensorRT repeats itself for every layer
+                said.add(message)
+                say(message, sys.stderr)
+
+    logger, handler = logging.getLogger("ct_deploy"), Handler()
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    getattr(cv2.utils, "logging", cv2).setLogLevel(0)  # OpenCV 4.8 has it at the top
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
 def table(rows: Sequence[Sequence[str]], stream: TextIO | None = None, numbers: bool = True) -> None:
     """Columns that are never wrapped or cut. With `numbers`, all but the first are flush right."""
     cells = [[plain(cell) for cell in row] for row in rows]
@@ -54,14 +81,14 @@ class TerminalReporter(Reporter):
         say(text, sys.stderr)
 
     @contextmanager
-    def step(self, title: str) -> Iterator[None]:
+    def step(self, title: str) -> Iterator[Callable[[str], None]]:
         if not sys.stderr.isatty():
             self._announce(title)
-            yield
+            yield lambda _: None
             return
         with _progress(counted=False) as progress:
-            progress.add_task(plain(title), total=None)
-            yield
+            task = progress.add_task(plain(title), total=None)
+            yield lambda detail: progress.update(task, description=plain(f"{title}: {detail}"))
 
     def track(self, items: Iterable[T], title: str, total: int | None = None) -> Iterator[T]:
         if not sys.stderr.isatty():

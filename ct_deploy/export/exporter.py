@@ -10,7 +10,7 @@ from ct_deploy.export.proof import prove
 from ct_deploy.export.tracing import trace
 from ct_deploy.measure.probes import probe_images
 from ct_deploy.runtime.errors import DeployError
-from ct_deploy.runtime.files import MODELS_FOLDER, StrPath, refuse_to_overwrite, staged
+from ct_deploy.runtime.files import MODELS_FOLDER, StrPath, check_output, staged
 from ct_deploy.runtime.framing import Size
 from ct_deploy.runtime.reporter import SILENT, Reporter
 from ct_deploy.runtime.sources import sample_images
@@ -34,7 +34,7 @@ def export(
     `size` fixes the canvas, `classes` is a file of class names, and the proof runs on `images` if given.
     """
     target = Path(output) if output else MODELS_FOLDER / f"{Path(checkpoint).stem}.onnx"
-    refuse_to_overwrite(target, checkpoint, classes, images)
+    check_output(target, (".onnx",), checkpoint, classes, images)
     network, spec = load_checkpoint(Path(checkpoint), Path(classes) if classes else None, reporter)
     spec = replace(
         spec,

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ct_deploy.measure.matching import BOX_TOLERANCE, SCORE_TOLERANCE, partners
 from ct_deploy.networks.base import Network
+from ct_deploy.runtime.batch import Batch
 from ct_deploy.runtime.detections import Detections
 from ct_deploy.runtime.detector import Detector
 from ct_deploy.runtime.errors import DeployError
@@ -27,12 +28,13 @@ def prove(network: Network, model: Path, images: Sequence[Path], reporter: Repor
     with Detector(model) as detector, torch.no_grad():
         spec = detector.spec
         for image in reporter.track(images, "Comparing with PyTorch", len(images)):
-            canvas, _ = spec.framing.frame(load_image(image))
+            pixels = load_image(image)
+            canvas, placement = spec.framing.frame(pixels)
             maps = network(network.normalise(torch.from_numpy(canvas)))
             if not all(dense.isfinite().all() for dense in maps.values()):
                 raise DeployError("No model was written: the network gives NaN or infinity. Use an earlier checkpoint.")
             expected = _decoded(network, maps, spec)
-            found = _candidates(detector.engine.run(canvas), spec)
+            found = _candidates(detector.engine.run(Batch([pixels], [placement])), spec)
             matches = partners(expected, found)
             missing, extra = _unexplained(expected, found, spec), _unexplained(found, expected, spec)
             for nudged in _nudged(network, maps, spec):

@@ -22,6 +22,8 @@ T = TypeVar("T")
 class _Image(msgspec.Struct):
     id: ImageId
     file_name: str
+    width: float | None = None
+    height: float | None = None
 
 
 class _Category(msgspec.Struct):
@@ -33,7 +35,7 @@ class _Label(msgspec.Struct):
     image_id: ImageId
     category_id: int
     bbox: tuple[float, float, float, float]
-    iscrowd: bool | None = False
+    iscrowd: bool | float | None = False
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class Annotations(msgspec.Struct):
             elif path in found:
                 raise DeployError(f"The annotations list {path} twice. Give each image one entry.")
             else:
+                _check_size(path, image)
                 found[path] = image.id
         if missing:
             raise DeployError(
@@ -139,8 +142,13 @@ def read_annotations(path: Path) -> Annotations:
         raise DeployError(f"{path} lists no images. Export the data set again.")
     if repeated := [str(image) for image, times in ids.items() if times > 1]:
         raise DeployError(f"{path} gives the ids {listing(repeated)} to several images. Give each its own.")
-    # Where two categories have one name, as with the empty parent that some tools add, the one with boxes wins.
     used = {label.category_id for label in found.annotations}
+    if unknown := used - {category.id for category in found.categories}:
+        raise DeployError(
+            f"{path} has boxes with the category ids {listing(sorted(map(str, unknown)))}, which it does not list. "
+            "Check whether they count from 0 or from 1."
+        )
+    # Where two categories have one name, as with the empty parent that some tools add, the one with boxes wins.
     found.categories.sort(key=lambda category: category.id in used)
     names = Counter(category.name for category in found.categories if category.id in used)
     if repeated := [name for name, times in names.items() if times > 1]:
@@ -151,6 +159,17 @@ def read_annotations(path: Path) -> Annotations:
 def plain_id(image: ImageId) -> ImageId:
     """7 for "7" and "0007", which tools mix."""
     return int(image) if isinstance(image, str) and image.isdecimal() and len(image) < 100 else image
+
+
+def _check_size(path: Path, image: _Image) -> None:
+    import imagesize
+
+    size = imagesize.get(path)  # upright, from the header alone
+    if image.width and image.height and size[0] > 0 and size != (image.width, image.height):
+        raise DeployError(
+            f"{path} is {size[0]}x{size[1]} when upright, but was labelled at {image.width:g}x{image.height:g}. "
+            "Give the images as they were labelled, neither resized nor turned by EXIF."
+        )
 
 
 def _plain(name: str) -> str:

@@ -1,6 +1,8 @@
 """`eval`: a model's AP against labels, or its agreement with another source of detections."""
 
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,14 +10,14 @@ from ct_deploy.measure.agreement import CONFIDENCE_FLOOR, agreement
 from ct_deploy.measure.coco import Accuracy, plain_id, read_annotations
 from ct_deploy.measure.matching import partners
 from ct_deploy.measure.results_file import read_results
+from ct_deploy.runtime.artifacts import read_spec
 from ct_deploy.runtime.detections import Detections
 from ct_deploy.runtime.detector import Detector
-from ct_deploy.runtime.errors import DeployError
+from ct_deploy.runtime.errors import DeployError, needs_extra
 from ct_deploy.runtime.files import StrPath
 from ct_deploy.runtime.images import ImageInput
 from ct_deploy.runtime.reporter import SILENT, Reporter
 from ct_deploy.runtime.sources import image_paths
-from ct_deploy.runtime.spec import read_spec
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ def evaluate(
     engine: str = "auto",
     threads: int | None = None,
     reporter: Reporter = SILENT,
+    device: str | None = None,
 ) -> list[Evaluation]:
     """Measure each model on a folder. `against` is another model, or a COCO results file (.json)."""
     if annotations is None and against is None:
@@ -63,7 +66,7 @@ def evaluate(
 
     evaluations = []
     for model in models:
-        found = detect_all(model, list(ids), engine, threads, reporter)
+        found = detect_all(model, list(ids), engine, threads, reporter, device=device)
         accuracy = labels.score(dict(zip(ids.values(), found, strict=True))) if labels else None
         likeness = (agreement(found, reference), _same_boxes(found, reference)) if reference else (None, None)
         evaluations.append(Evaluation(str(model), len(ids), accuracy, *likeness))
@@ -77,11 +80,27 @@ def detect_all(
     threads: int | None = None,
     reporter: Reporter = SILENT,
     title: str | None = None,
+    device: str | None = None,
 ) -> list[Detections]:
     """Every candidate in every image: measures need the whole ranking, not what a threshold leaves."""
-    with Detector(model, engine, threads) as detector:
-        title = title or f"Running {Path(model).name}"
+    title = title or f"Running {Path(model).name}"
+    with _as_meant(Path(model), engine, device) as path, Detector(path, engine, threads, device=device) as detector:
         return [detector.detect(image, threshold=0) for image in reporter.track(images, title, len(images))]
+
+
+@contextmanager
+def _as_meant(model: Path, engine: str, device: str | None) -> Iterator[Path]:
+    """The model, or for one that was prepared for TensorRT and is to run on the CPU, a copy that rounds to FP16."""
+    spec = read_spec(model)
+    if engine != "ort" or device not in (None, "cpu") or spec.engine != "trt" or spec.plan or spec.precision == "fp32":
+        yield model
+        return
+    with needs_extra("build"):
+        from ct_deploy.build.graph import load
+        from ct_deploy.build.passes.emulated_half import write_emulated
+
+    with tempfile.TemporaryDirectory(prefix="ct-deploy-") as scratch:
+        yield write_emulated(load(model), spec, Path(scratch, "emulated.onnx"))
 
 
 def _same_boxes(found: Sequence[Detections], reference: Sequence[Detections]) -> float:

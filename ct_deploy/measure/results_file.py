@@ -37,6 +37,13 @@ def read_results(
             f"The image ids in {path} ({listing(list(map(str, by_image)))}) do not pick out the images by name. "
             "Add --annotations with the COCO file that gives the ids."
         )
+    if annotations:
+        strays = {result.category_id for result in results} - {category.id for category in annotations.categories}
+        if strays:
+            raise DeployError(
+                f"{path} has the category ids {listing(sorted(map(str, strays)))}, which the annotations lack. "
+                "Write it with their ids, not with class indices."
+            )
     ids = annotations.category_ids(spec.class_names) if annotations else _category_ids(path, results, spec)
     labels = {category: label for label, category in enumerate(ids)}
     found = []

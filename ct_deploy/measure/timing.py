@@ -12,14 +12,16 @@ import msgspec
 import numpy as np
 
 from ct_deploy.measure.probes import probe_image
+from ct_deploy.runtime.artifacts import read_spec
+from ct_deploy.runtime.batch import Batch
+from ct_deploy.runtime.cuda.frames import GpuFrame
 from ct_deploy.runtime.detector import Detector
-from ct_deploy.runtime.engines import Outputs
+from ct_deploy.runtime.engines import Outputs, engine_module
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.files import MODELS_FOLDER, StrPath
-from ct_deploy.runtime.framing import Pixels, Size, size_of
+from ct_deploy.runtime.framing import Pixels, Placement, Size, size_of
 from ct_deploy.runtime.images import load_image
 from ct_deploy.runtime.reporter import Reporter
-from ct_deploy.runtime.spec import read_spec
 
 DEFAULT_FRAME = (640, 480)
 _WARM_UP_RUNS = 3
@@ -34,6 +36,7 @@ class BenchOptions:
     """A picture to time on. Without one, a made-up 640x480 frame."""
     batch: int = 1
     seconds: float = 3.0
+    device: str | None = None
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,10 @@ class Timing:
 
 def bench(model: StrPath, options: BenchOptions | None = None) -> Timing:
     """Time a model in a new process, so that its load time and memory are those of a service that has just started."""
-    request = msgspec.json.encode([str(model), options or BenchOptions()])
+    options = options or BenchOptions()
+    if options.engine == "trt":  # so that a plan is built here, in sight, and not within the load time
+        Detector(model, "trt", options.threads, device=options.device).close()
+    request = msgspec.json.encode([str(model), options])
     child = subprocess.run([sys.executable, "-m", __name__], input=request, capture_output=True, check=False)
     if child.returncode:
         last_words = child.stderr.decode(errors="replace").strip().splitlines()[-1:]
@@ -75,13 +81,16 @@ def bench(model: StrPath, options: BenchOptions | None = None) -> Timing:
 def models_at_hand(engine: str, reporter: Reporter) -> list[Path]:
     """The models in ./models/ that suit the engine."""
     found = []
-    for path in sorted(MODELS_FOLDER.glob("[!.]*.onnx")):
+    for path in sorted([*MODELS_FOLDER.glob("[!.]*.onnx"), *MODELS_FOLDER.glob("[!.]*.plan")]):
         try:
-            built_for = read_spec(path).engine
+            spec = read_spec(path)
+            if engine == "auto" and spec.plan:
+                engine_module("trt").availability()
         except DeployError as error:
-            reporter.note(f"Skipped: {error}")
+            reporter.note(f"Skipped {path}: {error}")
             continue
-        if engine == "auto" or built_for in (None, engine):
+        needs_build = spec.engine == "trt" and not spec.plan
+        if spec.engine in (None, engine) or (engine == "auto" and not needs_build):
             found.append(path)
     if not found:
         raise DeployError(f"There is no model for it in ./{MODELS_FOLDER}/. Name one, or run `ct-deploy export` first.")
@@ -93,12 +102,13 @@ def split_call(detector: Detector, frames: list[Pixels]) -> tuple[float, float, 
     engine, run = detector.engine, detector.engine.run
     inside, left = 0.0, 0.0
 
-    def timed_run(canvases: Pixels) -> Outputs:
+    def timed_run(batch: Batch) -> Outputs:
         nonlocal inside, left
+        timed = _TimedBatch(batch.frames, batch.placements)
         entered = time.perf_counter()
-        outputs = run(canvases)
+        outputs = run(timed)
         left = time.perf_counter()
-        inside += left - entered
+        inside += left - entered - timed.drawing
         return outputs
 
     engine.run = timed_run  # type: ignore[method-assign]
@@ -111,10 +121,22 @@ def split_call(detector: Detector, frames: list[Pixels]) -> tuple[float, float, 
     return left - start - inside, inside, end - left
 
 
+class _TimedBatch(Batch):
+    """The engine has the canvases drawn, but that is framing's time."""
+
+    drawing = 0.0
+
+    def draw(self, canvases: Pixels, leave_on_gpu: bool = False) -> list[tuple[int, GpuFrame, Placement]]:
+        start = time.perf_counter()
+        left = super().draw(canvases, leave_on_gpu)
+        self.drawing = time.perf_counter() - start
+        return left
+
+
 def _measure(model: str, options: BenchOptions) -> Timing:
     frame = load_image(options.image) if options.image else probe_image(DEFAULT_FRAME)
     start = time.perf_counter()
-    with Detector(model, options.engine, options.threads) as detector:
+    with Detector(model, options.engine, options.threads, device=options.device) as detector:
         load = time.perf_counter() - start
         frames = [frame] * options.batch
         for _ in range(_WARM_UP_RUNS):

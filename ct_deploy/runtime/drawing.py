@@ -42,15 +42,17 @@ class Album:
         self._root = Path(os.path.commonpath(places))
         if any(folder.resolve() in (place, *place.parents) for place in set(places)):
             raise DeployError(
-                f"{folder} holds some of the sources, which drawings could overwrite. Choose another folder."
+                f"{folder} holds some of the sources, so drawings would mix with them. Choose another folder."
             )
 
     def add(self, picture: Picture, found: Detections) -> None:
         path = self._folder / picture.path.absolute().parent.resolve().relative_to(self._root) / picture.path.name
-        if picture.frame is not None:
-            path /= f"{picture.frame:06}.jpg"
-        elif path.suffix.lower() not in (".jpg", ".jpeg", ".png"):
-            path = path.with_name(f"{path.name}.png")
+        # The ending keeps a drawing from replacing an original of the same name.
+        path = (
+            path.with_name(f"{path.name}.boxes.jpg")
+            if picture.frame is None
+            else path / f"{picture.frame:06}.boxes.jpg"
+        )
         with staged(path) as draft:
             draft.write_bytes(cv2.imencode(path.suffix, draw(picture.pixels, found))[1].tobytes())
 

@@ -1,8 +1,9 @@
 """Reading and writing files, with errors that say what to do and no half-written outputs."""
 
+import hashlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
@@ -17,6 +18,8 @@ MODELS_FOLDER = Path("models")
 @contextmanager
 def opened(path: StrPath, what: str, max_megabytes: int | None = None) -> Iterator[BinaryIO]:
     """Open a user's file for reading. `what` names its role in messages."""
+    if not isinstance(path, str | os.PathLike):
+        raise DeployError(f"The {what} must be a path, not a {type(path).__name__}. Check the order of the arguments.")
     try:
         status = Path(path).stat()
         if not stat.S_ISREG(status.st_mode):
@@ -64,7 +67,12 @@ def staged(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def refuse_to_overwrite(output: Path, *inputs: StrPath | None) -> None:
+def check_output(output: Path, suffixes: Collection[str], *inputs: StrPath | None) -> None:
+    """Refuse to replace an input, or a file of another kind, as when an option swallows the next argument."""
+    if output.is_file() and output.suffix.lower() not in suffixes:
+        raise DeployError(
+            f"Writing would overwrite {output}. Give a new name, or one that ends in {next(iter(suffixes))}."
+        )
     for source in inputs:
         if source is not None and output.exists() and Path(source).exists() and output.samefile(source):
             raise DeployError(f"The output {output} would overwrite an input. Choose another name.")
@@ -72,3 +80,17 @@ def refuse_to_overwrite(output: Path, *inputs: StrPath | None) -> None:
 
 def _reason(error: Exception) -> str:
     return str(getattr(error, "strerror", None) or error).lower()
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def cache_folder() -> Path:
+    if folder := os.environ.get("CT_DEPLOY_CACHE"):
+        return Path(folder).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ct-deploy"

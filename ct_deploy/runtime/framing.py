@@ -87,7 +87,7 @@ class Framing:
             scaled, canvas = self._fitted(image, self.canvas), self.canvas
         else:
             scaled = self._capped(self._resized(image))
-            canvas = self._padded(scaled)
+            canvas = self.padded(scaled)
         corner = (canvas[0] // 2 - scaled[0] // 2, canvas[1] // 2 - scaled[1] // 2)
         return Placement(image, scaled, canvas, corner, self.pad_colour)
 
@@ -122,14 +122,14 @@ class Framing:
         return _scaled(image, min(factor, 1) if self.resize == "none" else factor)
 
     def _capped(self, size: Size) -> Size:
-        if math.prod(self._padded(size)) <= self.max_area:
+        if math.prod(self.padded(size)) <= self.max_area:
             return size
         # Padding adds at most `multiple` to a side, so solve (w f + m)(h f + m) = max_area for f.
         a, b = size[0] * size[1], self.multiple * (size[0] + size[1])
         factor = (math.sqrt(b * b + 4 * a * (self.max_area - self.multiple**2)) - b) / (2 * a)
         return max(1, int(size[0] * factor)), max(1, int(size[1] * factor))
 
-    def _padded(self, size: Size) -> Size:
+    def padded(self, size: Size) -> Size:
         return _round_up(size[0] + self.always_pad, self.multiple), _round_up(size[1] + self.always_pad, self.multiple)
 
 

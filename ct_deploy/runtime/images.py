@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias, Union
 import cv2
 import numpy as np
 
+from ct_deploy.runtime.cuda.frames import CudaArray
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.files import StrPath, opened
 from ct_deploy.runtime.framing import Pixels
@@ -15,7 +16,7 @@ from ct_deploy.runtime.framing import Pixels
 if TYPE_CHECKING:
     import PIL.Image
 
-ImageInput: TypeAlias = Union[Pixels, StrPath, bytes, bytearray, memoryview, "PIL.Image.Image"]
+ImageInput: TypeAlias = Union[Pixels, StrPath, bytes, bytearray, memoryview, "PIL.Image.Image", CudaArray]
 
 MAX_MEGAPIXELS = 250
 MAX_FILE_MEGABYTES = 2000

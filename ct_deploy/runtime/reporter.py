@@ -1,6 +1,6 @@
 """How long work tells its caller where it stands."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -14,9 +14,9 @@ class Reporter:
         """Something that the user should know."""
 
     @contextmanager
-    def step(self, title: str) -> Iterator[None]:
-        """Work of unknown length."""
-        yield
+    def step(self, title: str) -> Iterator[Callable[[str], None]]:
+        """Work of unknown length. Yields a function that takes what it is doing now."""
+        yield lambda _: None
 
     def track(self, items: Iterable[T], title: str, total: int | None = None) -> Iterator[T]:
         """Work that is done item by item."""

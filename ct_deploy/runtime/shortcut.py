@@ -15,17 +15,27 @@ from ct_deploy.runtime.images import ImageInput
 
 _MOST_MODELS = 8
 
-_loaded: dict[tuple[Path, str], tuple[object, Detector]] = {}
+_loaded: dict[tuple[Path, str, str | None], tuple[object, Detector]] = {}
 _loading = threading.Lock()
 
 
 @overload
 def detect(  # type: ignore[overload-overlap]
-    images: ImageInput, model: StrPath | None = ..., *, threshold: float = ..., engine: str = ...
+    images: ImageInput,
+    model: StrPath | None = ...,
+    *,
+    threshold: float = ...,
+    engine: str = ...,
+    device: str | None = ...,
 ) -> Detections: ...
 @overload
 def detect(
-    images: Sequence[ImageInput], model: StrPath | None = ..., *, threshold: float = ..., engine: str = ...
+    images: Sequence[ImageInput],
+    model: StrPath | None = ...,
+    *,
+    threshold: float = ...,
+    engine: str = ...,
+    device: str | None = ...,
 ) -> list[Detections]: ...
 def detect(
     images: ImageInput | Sequence[ImageInput],
@@ -33,25 +43,26 @@ def detect(
     *,
     threshold: float = DEFAULT_THRESHOLD,
     engine: str = "auto",
+    device: str | None = None,
 ) -> Detections | list[Detections]:
     """`Detector(model, engine).detect(images, threshold)`, with the model loaded once and again if its file changes.
 
     `model` defaults to the environment variable CT_DEPLOY_MODEL.
     """
-    model = model or os.environ.get("CT_DEPLOY_MODEL")
-    if not model:
-        raise DeployError("No model was named. Pass model='models/NAME.onnx', or set CT_DEPLOY_MODEL.")
-    return _detector(Path(model).absolute(), engine).detect(images, threshold)
+    model = os.environ.get("CT_DEPLOY_MODEL") if model is None else model
+    if not isinstance(model, str | os.PathLike) or not model:
+        raise DeployError("No model was named. Call detect(image, model='models/NAME.onnx'), or set CT_DEPLOY_MODEL.")
+    return _detector(Path(model).absolute(), engine, device).detect(images, threshold)
 
 
-def _detector(path: Path, engine: str) -> Detector:
+def _detector(path: Path, engine: str, device: str | None) -> Detector:
     stamp = None
     with suppress(OSError, ValueError):
         status = path.stat()
         stamp = (status.st_ino, status.st_size, status.st_mtime_ns)
 
     def current() -> Detector | None:
-        known_stamp, detector = _loaded.get((path, engine), (None, None))
+        known_stamp, detector = _loaded.get((path, engine, device), (None, None))
         return detector if stamp in (known_stamp, None) else None  # a deleted file goes on serving
 
     if detector := current():
@@ -59,8 +70,8 @@ def _detector(path: Path, engine: str) -> Detector:
     with _loading:
         if detector := current():
             return detector
-        detector = Detector(path, engine)
-        _loaded[path, engine] = stamp, detector
+        detector = Detector(path, engine, device=device)
+        _loaded[path, engine, device] = stamp, detector
         if len(_loaded) > _MOST_MODELS:
             del _loaded[next(iter(_loaded))]  # not closed: another thread may be using it
         return detector

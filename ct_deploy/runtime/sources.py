@@ -1,6 +1,7 @@
 """A SOURCE, as the command line calls it: an image, a folder of images, or a video."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,26 +43,28 @@ def is_video(source: Path) -> bool:
     return source.suffix.lower() in VIDEO_SUFFIXES and not source.is_dir()
 
 
-def image_paths(source: Path) -> list[Path]:
+def image_paths(source: Path, suffixes: Collection[str] = IMAGE_SUFFIXES) -> list[Path]:
     """The file itself, or every image in and below a folder, by name. Hidden files and folders are passed over."""
     if not source.exists():
         raise DeployError(f"{source} does not exist. Give an image, a folder of images or a video.")
     if not source.is_dir():
         return [source]
-    paths = sorted(
-        path
-        for path in source.rglob("*")
-        if path.suffix.lower() in IMAGE_SUFFIXES
-        and not any(part.startswith(".") for part in path.relative_to(source).parts)
-        and not path.is_dir()
-    )
+    paths, seen = list[Path](), set[str]()
+    for folder, folders, files in os.walk(source, followlinks=True):
+        if os.path.realpath(folder) in seen:  # a link back to where we have been
+            folders.clear()
+            continue
+        seen.add(os.path.realpath(folder))
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        paths += [Path(folder, name) for name in files if name[0] != "." and Path(name).suffix.lower() in suffixes]
     if not paths:
         raise DeployError(f"The folder {source} holds no images. Give one with JPEG, PNG, WebP, BMP or TIFF files.")
-    return paths
+    return sorted(paths)
 
 
 def media_paths(source: Path) -> list[Path]:
-    return [source] if is_video(source) else image_paths(source)
+    """The same, with videos."""
+    return image_paths(source, IMAGE_SUFFIXES | VIDEO_SUFFIXES)
 
 
 def pictures(path: Path) -> Iterator[Picture]:
@@ -74,8 +77,12 @@ def pictures(path: Path) -> Iterator[Picture]:
         while (frame := capture.read())[0]:
             yield Picture(path, count, np.asarray(frame[1]))
             count += 1
+        recorded = int(capture.get(cv2.CAP_PROP_FRAME_COUNT))
     if not count:
         raise _undecodable(path)
+    # Other containers only estimate their length, from a frame rate that may vary.
+    if path.suffix.lower() in (".avi", ".mp4", ".mov", ".m4v") and count < 0.9 * recorded - 2:
+        raise DeployError(f"{path} ends after {count} of its {recorded} frames, so it is cut short. Copy it again.")
 
 
 def sample_images(source: Path, count: int, scratch: Path) -> list[Path]:

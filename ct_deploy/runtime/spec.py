@@ -1,7 +1,6 @@
 """What an artifact says about itself: all that is needed to run it, and what was measured on it."""
 
 import json
-import mmap
 from dataclasses import asdict, dataclass
 from typing import Annotated, Literal, TypeAlias
 
@@ -9,19 +8,17 @@ import msgspec
 from msgspec import Meta
 
 from ct_deploy.runtime.errors import DeployError, first_line
-from ct_deploy.runtime.files import StrPath, opened
-from ct_deploy.runtime.framing import Framing, Size
+from ct_deploy.runtime.files import StrPath
+from ct_deploy.runtime.framing import Framing, Placement, Size, size_text
 
 FORMAT_VERSION = 1
 METADATA_KEY = "ct_deploy.spec"
 MAX_TOP_K = 3840  # TensorRT's limit
+MAX_BATCH = 256
 INPUT = "images"
 OUTPUTS = ("boxes", "scores", "labels")
 
 Precision: TypeAlias = Literal["fp32", "fp16", "int8"]
-
-_OPENING = b'{"ct_deploy_format":'
-_MAX_SPEC_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -50,6 +47,8 @@ class Verdict:
     """The share of the network's multiplications that run in the lower precision."""
     float_layers: tuple[str, ...] = ()
     """The layers that were kept in a higher precision so that the model would pass."""
+    made_up: bool = False
+    """The build was given no pictures, so the gate drew its own."""
 
     @property
     def passed(self) -> bool:
@@ -61,7 +60,30 @@ class Verdict:
                 f"AP {self.value:.2f} against {self.reference:.2f} in FP32 on {self.images} images "
                 f"(may drop {self.reference - self.least:.2f})"
             )
-        return f"agreement with FP32 {self.value:.1f}% on {self.images} images (needs {self.least:g}%)"
+        images = f"{self.images} {'made-up ' * self.made_up}images"
+        return f"agreement with FP32 {self.value:.1f}% on {images} (needs {self.least:g}%)"
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The inputs that a TensorRT plan takes."""
+
+    smallest: Size
+    usual: Size
+    largest: Size
+    max_batch: Annotated[int, Meta(ge=1, le=MAX_BATCH)] = 1
+
+    def check(self, placement: Placement) -> None:
+        (width, height), smallest, largest = placement.canvas, self.smallest, self.largest
+        if not (smallest[0] <= width <= largest[0] and smallest[1] <= height <= largest[1]):
+            raise DeployError(
+                f"A {size_text(placement.image)} image needs a canvas of {width}x{height}, and the plan takes "
+                f"{self.describe()}. Build it with a wider --min-size and --max-size, or with one --size."
+            )
+
+    def describe(self) -> str:
+        sizes = " to ".join(dict.fromkeys(map(size_text, (self.smallest, self.largest))))
+        return f"{sizes}, {'one at a time' if self.max_batch == 1 else f'up to {self.max_batch} at a time'}"
 
 
 @dataclass(frozen=True)
@@ -79,6 +101,14 @@ class Spec:
     source_sha256: str = ""
     proof: Proof | None = None
     verdict: Verdict | None = None
+    profile: Profile | None = None
+    """For TensorRT: in a plan, and in the ONNX file that is prepared for one."""
+    plan: str | None = None
+    """In a plan: the TensorRT that built it, and for which GPU."""
+
+    def __post_init__(self) -> None:
+        if (self.engine == "trt") != (self.profile is not None) or (self.plan and self.engine != "trt"):
+            raise ValueError("a profile and a plan belong to the engine trt")
 
     def to_json(self) -> str:
         return json.dumps({"ct_deploy_format": FORMAT_VERSION, **asdict(self)}, separators=(",", ":"))
@@ -93,17 +123,3 @@ class Spec:
             return msgspec.convert(fields, Spec)
         except (ValueError, TypeError, KeyError, RecursionError, msgspec.ValidationError) as error:
             raise DeployError(f"The spec in {origin} is damaged ({first_line(error)}). Export it again.") from error
-
-
-def read_spec(path: StrPath) -> Spec:
-    """Find the spec in an artifact's bytes, which takes neither onnx nor an engine, nor loading the weights."""
-    with opened(path, "model") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        start = data.rfind(_OPENING)
-        if start >= 0:
-            return Spec.from_json(data[start : start + _MAX_SPEC_BYTES].decode("latin-1"), path)
-        if data[:2] in (b"PK", b"\x80\x02"):
-            raise DeployError(f"{path} is a checkpoint, not an exported model. First run: ct-deploy export {path}")
-    raise DeployError(
-        f"{path} holds no ct-deploy spec: it is cut short, or another tool wrote it. "
-        "Make the model with `ct-deploy export`."
-    )

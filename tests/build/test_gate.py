@@ -8,8 +8,8 @@ import pytest
 from ct_deploy.build import graph
 from ct_deploy.build.samples import choose_samples
 from ct_deploy.measure.evaluation import evaluate
+from ct_deploy.runtime.artifacts import read_spec
 from ct_deploy.runtime.reporter import SILENT
-from ct_deploy.runtime.spec import read_spec
 from tests.support.helpers import python
 
 
@@ -119,6 +119,7 @@ def test_a_video_calibrates(made, command):
         ("toy.onnx", ["--precision", "int8"], "--calib"),
         ("toy.onnx", ["--precision", "fp16"], "Choose from"),
         ("toy.onnx", ["--max-drop", "1"], "--annotations"),
+        ("toy.onnx", ["--max-batch", "4"], "--engine trt"),
         ("toy-int8.onnx", [], "already built"),
         ("toy.pth", [], "ct-deploy export"),
     ],
@@ -135,3 +136,16 @@ def test_build_needs_no_torch(made, tmp_path):
     assert "torch" not in sys.modules
     """
     python(code, made / "toy.onnx", made / "calib", cwd=tmp_path)
+
+
+def test_a_build_without_pictures_says_what_it_did_not_measure(made, command):
+    printed = command("build", made / "toy.onnx", "--size", "64x64")
+    assert "was not measured" in printed.err
+    assert "made-up images" in printed.out
+    assert "on 40 images" in command("build", made / "toy.onnx", "--images", made / "val").out
+
+
+def test_one_bad_picture_does_not_stop_a_build(made, command):
+    shutil.copytree(made / "calib", "calib")
+    Path("calib/007.png").write_bytes(b"cut")
+    assert "Skipped: calib" in command("build", made / "toy.onnx", "--calib", "calib").err

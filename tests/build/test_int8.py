@@ -15,9 +15,9 @@ from ct_deploy.build.passes.int8_cpu import quantise_for_cpu
 from ct_deploy.build.recipes import recipe_for
 from ct_deploy.measure.agreement import agreement
 from ct_deploy.measure.evaluation import detect_all
+from ct_deploy.runtime.artifacts import read_spec
 from ct_deploy.runtime.engines.ort import import_onnxruntime, session_options
 from ct_deploy.runtime.images import load_image
-from ct_deploy.runtime.spec import read_spec
 from tests.support.helpers import lit, python
 
 

@@ -70,6 +70,7 @@ def test_another_kind_of_model_is_named(load, container):
         (lambda config: pipeline(config).insert(1, {"type": "Albu"}), "Albu"),
         (lambda config: pipeline(config).append({"type": "Resize", "scale": (64, 64)}), "Resize"),
         (lambda config: pipeline(config)[1].update(test_pad_add_pix=0), "test_pad_add_pix"),
+        (lambda config: config["model"].pop("data_preprocessor"), "lacks data_preprocessor"),
         (lambda config: config.pop("test_dataloader"), "no test pipeline"),
     ],
 )
@@ -86,7 +87,7 @@ def test_resize_pad_colour_and_divisor_are_read(load, config):
     assert load()[1].framing == Framing(64, "fit", (600, 400), pad_colour=(30, 20, 10))
 
 
-@pytest.mark.parametrize("names", [None, tuple(COCO_IDS), "disc"])
+@pytest.mark.parametrize("names", [None, tuple(COCO_IDS), "disc", ("a", "a", "b")])
 def test_names_that_do_not_fit_give_way_to_numbers(load, container, names):
     container["meta"]["dataset_meta"]["classes"] = names
     assert load()[1].class_names == ("class_0", "class_1", "class_2")
@@ -117,3 +118,15 @@ def test_the_backbone_is_torchvisions(depth):
     theirs, ours = torchvision.models.get_model(f"resnet{depth}").eval(), ResNet(depth).eval()
     ours.load_state_dict({key: value for key, value in theirs.state_dict().items() if not key.startswith("fc.")})
     torch.testing.assert_close(ours(IMAGES), torch.nn.Sequential(*list(theirs.children())[:-2])(IMAGES))
+
+
+def test_other_ways_to_write_the_same_config(load, config):
+    network, spec = load()
+    config["data_preprocessor"] = config["model"].pop("data_preprocessor")
+    config["test_pipeline"] = config.pop("test_dataloader")["dataset"]["pipeline"]
+    config["model"]["type"] = "mmdet.models.detectors.CenterNet"
+    config["model"]["backbone"]["norm_cfg"] = {"type": "torch.nn.modules.batchnorm.BatchNorm2d"}
+    canvases = (255 * IMAGES).byte().permute(0, 2, 3, 1)
+    other, other_spec = load()
+    assert other_spec.framing == spec.framing
+    assert other.normalise(canvases).equal(network.normalise(canvases))

@@ -9,7 +9,7 @@ import pytest
 
 from ct_deploy import detect
 from ct_deploy.build import graph
-from ct_deploy.runtime.spec import read_spec
+from ct_deploy.runtime.artifacts import read_spec
 from tests.support.helpers import lit
 
 
@@ -29,14 +29,22 @@ def test_a_bad_file_is_reported_and_the_rest_go_on(made, command):
     assert "a.jpg" in printed.error
     assert printed.out.splitlines() == [f"{Path(name)}: 1 lamp 0" for name in ("in/b.png", "in/sub/b.png")]
     assert [len(json.loads(line)["detections"]) for line in Path("out.jsonl").read_text().splitlines()] == [1, 1]
-    assert all(cv2.imread(name)[38, 34].any() for name in ("drawn/b.png", "drawn/sub/b.png"))
+    assert all(cv2.imread(f"drawn/{name}.boxes.jpg")[38, 34].max() > 99 for name in ("b.png", "sub/b.png"))
 
 
 def test_outputs_never_replace_inputs(made, command):
     shutil.copy(made / "val/001.png", "a.png")
-    for option in ("--draw", "."), ("--json", "a.png"):
-        assert "overwrite" in command("detect", made / "toy.onnx", "a.png", *option, status=1).error
-    assert Path("a.png").read_bytes() == (made / "val/001.png").read_bytes()
+    shutil.copy(made / "toy.onnx", "m.onnx")
+    before = {name: Path(name).read_bytes() for name in ("a.png", "m.onnx")}
+    assert "sources" in command("detect", "m.onnx", "a.png", "--draw", ".", status=1).error
+    for arguments in (
+        ("detect", "m.onnx", "--json", "a.png", made / "val/002.png"),
+        ("inspect", "--json", "m.onnx"),
+        ("build", "m.onnx", "-o", "a.png"),
+        ("build", "m.onnx", "-o", "m.onnx"),
+    ):
+        assert "overwrite" in command(*arguments, status=1).error
+    assert {name: Path(name).read_bytes() for name in before} == before
 
 
 def test_names_stay_text(made, command):

@@ -9,9 +9,9 @@ from ct_deploy import DeployError, Detector
 from ct_deploy.checkpoints.loader import load_checkpoint
 from ct_deploy.export import exporter, tracing
 from ct_deploy.export.proof import prove
+from ct_deploy.runtime.artifacts import read_spec
 from ct_deploy.runtime.reporter import SILENT
-from ct_deploy.runtime.spec import read_spec
-from tests.support.helpers import ROOT, assert_matches_upstream
+from tests.support.helpers import ROOT, assert_matches_upstream, run_raw
 
 
 def by_the_fact_sheet(weights, image):
@@ -87,7 +87,7 @@ def test_options(made, command, tmp_path):
     spec = read_spec("out/m.onnx")
     assert (spec.framing.canvas, spec.class_names, spec.proof.images) == ((96, 64), ("x", "y", "z"), 16)
     with Detector("out/m.onnx") as detector:
-        assert detector.engine.run(np.zeros((3, 64, 96, 3), np.uint8))[0].shape == (3, 3840, 4)
+        assert run_raw(detector, np.zeros((3, 64, 96, 3), np.uint8))[0].shape == (3, 3840, 4)
     assert [side.dim_value for side in onnx.load("out/m.onnx").graph.input[0].type.tensor_type.shape.dim] == [
         0,
         64,

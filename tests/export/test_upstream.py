@@ -11,9 +11,9 @@ from ct_deploy.build.builder import build
 from ct_deploy.build.options import BuildOptions
 from ct_deploy.export.exporter import export
 from ct_deploy.measure.evaluation import evaluate
+from ct_deploy.runtime.artifacts import read_spec
 from ct_deploy.runtime.framing import size_of
 from ct_deploy.runtime.images import load_image
-from ct_deploy.runtime.spec import read_spec
 from tests.support.helpers import assert_matches_upstream
 
 CASES = ["mmdet_centernet_r18", "mmdet_centernet_r18_training"]

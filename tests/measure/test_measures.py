@@ -77,7 +77,7 @@ def test_annotations_as_tools_write_them(made, tmp_path, labels):
     for image in labels["images"]:
         image.update(id=str(image["id"]), file_name="export\\" + image["file_name"])
     for label in labels["annotations"]:
-        label.update(category_id=100 - 7 * label["category_id"], iscrowd=False, id=0)
+        label.update(category_id=100 - 7 * label["category_id"], iscrowd=0.0, id=0)
         del label["area"]
     assert accuracy(made, tmp_path, labels, "utf-8-sig") == clean
 
@@ -90,6 +90,8 @@ def test_annotations_as_tools_write_them(made, tmp_path, labels):
         (lambda labels: labels["annotations"][2].update(bbox=[1, 2]), r"annotations\[2\].bbox"),
         (lambda labels: labels.update(categories=[{"id": 1, "name": "cat"}]), "--classes"),
         (lambda labels: labels.update(annotations=[]), "no box"),
+        (lambda labels: labels["annotations"][2].update(category_id=0), "category ids 0"),
+        (lambda labels: labels["images"][0].update(width=300, height=360), "labelled at 300x360"),
         (lambda labels: labels.pop("images"), "images"),
     ],
 )

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from ct_deploy import Detector
-from tests.support.helpers import lit
+from tests.support.helpers import lit, run_raw
 
 
 @pytest.fixture(scope="module")
@@ -15,7 +15,7 @@ def lamp(made):
 
 
 def raw(detector, image):
-    boxes, scores, labels = (output[0] for output in detector.engine.run(image[None]))
+    boxes, scores, labels = (output[0] for output in run_raw(detector, [image]))
     assert (boxes.dtype, scores.dtype, labels.dtype) == (np.float32, np.float32, np.int32)
     assert boxes.shape == (100, 4)
     assert (np.diff(scores) <= 0).all()

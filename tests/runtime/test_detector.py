@@ -88,6 +88,8 @@ def test_nms_leaves_one_of_two_boxes_with_iou_0_9():
         (lambda made: Detector(made / "toy.onnx", threads=0), "threads is 0"),
         (lambda made: detect(lit((8, 8)), made / "toy.onnx", threshold=30), "from 0 to 1"),
         (lambda made: detect(lit((8, 8)), made / "toy.onnx", threshold=float("nan")), "from 0 to 1"),
+        (lambda made: detect(made / "toy.onnx", lit((8, 8))), "model="),
+        (lambda made: Detector(None), "must be a path"),
         (lambda made: detect(lit((8, 8))), "CT_DEPLOY_MODEL"),
     ],
 )

@@ -74,6 +74,7 @@ def test_a_folder_gives_its_images_but_not_hidden_ones(tmp_path):
     for name in "b.JPG", "a.png", "sub/c.webp", "._b.JPG", ".cache/d.png", "notes.txt":
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
+    (tmp_path / "sub/loop").symlink_to(tmp_path)
     assert [path.name for path in image_paths(tmp_path)] == ["a.png", "b.JPG", "c.webp"]
 
 
@@ -86,6 +87,11 @@ def test_a_video_is_read_whole_or_sampled_evenly(tmp_path, length):
     assert [picture.frame for picture in pictures(tmp_path / "v.avi")] == list(range(length))
     levels = [load_image(path).mean() for path in sample_images(tmp_path / "v.avi", 4, tmp_path)]
     np.testing.assert_allclose(levels, [0, 60, 120, 180], atol=4)
+    if length > 100:
+        data = (tmp_path / "v.avi").read_bytes()
+        (tmp_path / "v.avi").write_bytes(data[: len(data) // 2])
+        with pytest.raises(DeployError, match="cut short"):
+            list(pictures(tmp_path / "v.avi"))
 
 
 def test_ordinary_files_of_many_kinds(outside_data):

@@ -54,18 +54,18 @@ def test_no_cpu_is_used_between_frames(made):
 
 def test_memory_levels_off(made):
     code = """
-    random = np.random.default_rng(0)
-    def churn(frames, cycles):
-        for _ in range(frames):
-            detector.detect(np.zeros((*random.integers(1, 200, 2), 3), np.uint8))
+    # Hundreds of canvases, each new: an engine that remembered every shape would grow with each.
+    sizes = [(32 * rows - 1, 32 * columns - 1) for rows in range(1, 99) for columns in range(1, 98 // rows + 1)]
+    def churn(sizes, cycles):
+        for size in sizes:
+            detector.detect(np.zeros((*size, 3), np.uint8))
         for _ in range(cycles):
             with Detector(model, threads=1) as other:
                 other.detect(image)
     detector = Detector(model, threads=1)
-    detector.detect(image)
-    churn(300, 10)
+    churn(sorted(sizes, key=np.prod)[-20:], 10)
     before = megabytes()
-    churn(2000, 50)
+    churn(np.random.default_rng(0).permutation(sizes * 4), 50)
     assert megabytes() < 1.05 * before, (before, megabytes())
     """
     python(START + code, made / "toy-int8.onnx")

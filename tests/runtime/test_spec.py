@@ -4,9 +4,10 @@ from dataclasses import replace
 import pytest
 
 from ct_deploy import DeployError
+from ct_deploy.runtime.artifacts import read_spec
 from ct_deploy.runtime.files import staged
 from ct_deploy.runtime.framing import Framing
-from ct_deploy.runtime.spec import Proof, Spec, Verdict, read_spec
+from ct_deploy.runtime.spec import Proof, Spec, Verdict
 
 SPEC = Spec(
     "centernet",

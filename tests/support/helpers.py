@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ct_deploy import Detections
+from ct_deploy.runtime.batch import batches
 
 ROOT = Path(__file__).parents[2]
 
@@ -26,7 +27,7 @@ def assert_same(found, expected, pixels=1e-3):
 def assert_matches_upstream(found, expected, size):
     """The same set after clipping, within 0.1 px and 0.001, but for ties with the last of a full list."""
     theirs = detections(expected["boxes"], expected["scores"], expected["labels"], found.class_names)
-    cut = max(0.1, theirs.scores[-1] + 0.001 if len(theirs) == 100 else 0)
+    cut = theirs.scores[-1] + 0.001 if len(theirs) == 100 else 0
     theirs = theirs.clipped(size)
     assert (theirs.scores > cut).any(), "a comparison of nothing"
     for one, other in (found, theirs), (theirs, found):
@@ -41,6 +42,11 @@ def lit(size, *cells, colour=(255, 0, 0)):
     for row, column in cells:
         image[4 * row : 4 * row + 4, 4 * column : 4 * column + 4] = colour
     return image
+
+
+def run_raw(detector, images):
+    """The graph's own outputs."""
+    return detector.engine.run(next(batches(images, detector.spec.framing, lambda _: len(images))))
 
 
 def python(code, *arguments, launcher=(), **options):

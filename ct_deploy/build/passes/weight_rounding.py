@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from ct_deploy.build.calibration import Activation
 from ct_deploy.build.graph import weights_of
@@ -18,14 +18,16 @@ class RoundedWeights:
     bias: NDArray[np.float32]
 
 
-def round_weights(conv: ir.Node, source: Activation, source_scale: np.float32, limit: int) -> RoundedWeights:
+def round_weights(
+    conv: ir.Node, source: Activation, source_scale: np.float32, limit: int, scale_type: DTypeLike = np.float32
+) -> RoundedWeights:
     """Symmetric steps from -limit to limit, for a Conv whose input is `source`, quantised with `source_scale`."""
     weights = weights_of(conv)
     assert weights is not None
-    weight, bias = weights
+    weight, bias = (array.astype(np.float32) for array in weights)
     # A channel whose weights are nearly 0 still needs a scale at which its bias fits in 32 bits.
     scales = np.maximum(np.abs(weight).max(axis=(1, 2, 3)) / limit, np.abs(bias) / source_scale / 2**30)
-    scales = np.maximum(scales, 1e-20).astype(np.float32)
+    scales = np.maximum(scales, max(1e-20, np.finfo(scale_type).tiny)).astype(scale_type).astype(np.float32)
     steps = _round_kernels(weight / scales[:, None, None, None], limit)
     # Rounding shifts each output by its error times the mean input, which the bias can take back.
     error = (steps * scales[:, None, None, None] - weight).sum(axis=(2, 3))

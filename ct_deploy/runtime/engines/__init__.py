@@ -9,12 +9,14 @@ from typing import Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ct_deploy.runtime.batch import Batch
 from ct_deploy.runtime.errors import DeployError
-from ct_deploy.runtime.framing import Pixels, Size
+from ct_deploy.runtime.framing import Size
 from ct_deploy.runtime.spec import Spec
 
 ENGINES = {
     "ort": "ct_deploy.runtime.engines.ort",
+    "trt": "ct_deploy.runtime.engines.trt",
 }
 
 Outputs: TypeAlias = tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.int32]]
@@ -23,6 +25,9 @@ Outputs: TypeAlias = tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.
 @dataclass(frozen=True)
 class EngineOptions:
     threads: int
+    device: str | None = None
+    build: bool = False
+    contexts: int = 1
 
 
 class Engine(Protocol):
@@ -31,8 +36,11 @@ class Engine(Protocol):
     def batch_limit(self, canvas: Size) -> int:
         """How many such canvases to run in one call."""
 
-    def run(self, canvases: Pixels) -> Outputs:
-        """Boxes, scores and labels for canvases (N, H, W, 3), in new arrays. Any thread may call it."""
+    def run(self, batch: Batch) -> Outputs:
+        """Boxes, scores and labels in canvas pixels, in new arrays. Any thread may call it."""
+
+    def warm_up(self, batch: Batch) -> None:
+        """Do now all that first calls would."""
 
     def close(self) -> None: ...
 

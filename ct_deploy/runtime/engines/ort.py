@@ -1,23 +1,29 @@
 """ONNX Runtime."""
 
-import ctypes
 import functools
 import os
 import sys
 import threading
-import weakref
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
+from ct_deploy.runtime.artifacts import read_spec
+from ct_deploy.runtime.batch import Batch
+from ct_deploy.runtime.cuda.gpu import gpu_index
 from ct_deploy.runtime.engines import EngineOptions, Outputs
 from ct_deploy.runtime.errors import DeployError, first_line
-from ct_deploy.runtime.framing import Pixels, Size
+from ct_deploy.runtime.forking import CUDA_AFTER_FORK, leak, watch_forks
+from ct_deploy.runtime.framing import Size
 from ct_deploy.runtime.spec import INPUT, METADATA_KEY, OUTPUTS, Spec
 
 # Beyond this many pixels a batch outgrows the CPU's caches, and is slower than its images one by one.
-_BATCH_AREA = 256 * 256
+_CPU_BATCH_AREA = 256 * 256
+_GPU_BATCH_AREA = 8 * 512 * 512
+_CUDA = "CUDAExecutionProvider"
 
 
 @functools.cache
@@ -47,39 +53,78 @@ def session_options(threads: int) -> Any:
     return options
 
 
-def new_session(model: Path | bytes, threads: int) -> Any:
-    return import_onnxruntime().InferenceSession(model, session_options(threads), providers=["CPUExecutionProvider"])
+def new_session(model: Path | bytes, threads: int, gpu: int | None = None) -> Any:
+    runtime = import_onnxruntime()
+    # TF32, the default on a GPU, would move boxes by more than the proof allows.
+    provider = "CPUExecutionProvider" if gpu is None else (_CUDA, {"device_id": gpu, "use_tf32": 0})
+    return runtime.InferenceSession(model, session_options(threads), providers=[provider], enable_fallback=0)
 
 
 class OrtEngine:
     def __init__(self, path: Path, options: EngineOptions) -> None:
-        self._path, self._options = path, options
+        self._path, self._threads, self._gpu = path, options.threads, gpu_index(options.device)
         self._lock = threading.Lock()
+        self._check_fit(read_spec(path))
         self._session, self.spec = self._load()
-        _LIVE.add(self)
+        watch_forks(self)
 
     def batch_limit(self, canvas: Size) -> int:
-        return max(1, _BATCH_AREA // (canvas[0] * canvas[1]))
+        if self.spec.profile:
+            return 1
+        return max(1, (_CPU_BATCH_AREA if self._gpu is None else _GPU_BATCH_AREA) // (canvas[0] * canvas[1]))
 
-    def run(self, canvases: Pixels) -> Outputs:
+    def run(self, batch: Batch) -> Outputs:
+        canvases = np.empty(batch.shape, np.uint8)
+        batch.draw(canvases)
         boxes, scores, labels = (self._session or self._reload()).run(OUTPUTS, {INPUT: canvases})
         return boxes, scores, labels
+
+    def warm_up(self, batch: Batch) -> None:
+        self.run(batch)
 
     def close(self) -> None:
         self._session = None
 
+    def after_fork(self) -> None:
+        leak(self._session)
+        self._session, self._lock = None, threading.Lock()
+
+    def _check_fit(self, spec: Spec) -> None:
+        if spec.plan:
+            raise DeployError(
+                f"{self._path} is a TensorRT plan. Use the engine trt, or give ONNX Runtime an ONNX file."
+            )
+        if self._gpu is None:
+            return
+        if spec.precision == "int8":
+            raise DeployError(
+                "ONNX Runtime has no fast INT8 on a GPU. Give it the export, or build for the engine trt."
+            )
+        runtime = import_onnxruntime()
+        if _CUDA not in runtime.get_available_providers():
+            raise DeployError(
+                "This ONNX Runtime has no CUDA provider. Run: pip uninstall onnxruntime && pip install onnxruntime-gpu"
+            )
+        runtime.preload_dlls()  # CUDA and cuDNN from pip's packages
+
     def _load(self) -> tuple[Any, Spec]:
         version = import_onnxruntime().__version__
+        gpu_cure = "Check the device with nvidia-smi, and that the CUDA and cuDNN versions are those it needs."
         try:
-            session = new_session(self._path, self._options.threads)
+            session = new_session(self._path, self._threads, self._gpu)
         except Exception as error:  # its exceptions share no narrower base
+            cure = "Export or copy it again." if self._gpu is None else gpu_cure
             raise DeployError(
-                f"ONNX Runtime {version} cannot load {self._path} ({first_line(error)}). Export or copy it again."
+                f"ONNX Runtime {version} cannot load {self._path} ({first_line(error)}). {cure}"
             ) from error
+        if self._gpu is not None and _CUDA not in session.get_providers():  # it would carry on, on the CPU
+            raise DeployError(f"ONNX Runtime {version} could not start its CUDA provider. {gpu_cure}")
         # The session's own copy of the spec, since the file may be replaced at any moment.
         return session, Spec.from_json(session.get_modelmeta().custom_metadata_map.get(METADATA_KEY, ""), self._path)
 
     def _reload(self) -> Any:
+        if self._gpu is not None:
+            raise DeployError(CUDA_AFTER_FORK)
         with self._lock:
             if self._session is None:
                 session, spec = self._load()
@@ -88,22 +133,6 @@ class OrtEngine:
                 self._session = session
             return self._session
 
-    def _abandon_session(self) -> None:
-        """A forked child lacks the session's threads, and freeing it would wait for them for ever."""
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._session))
-        self._session, self._lock = None, threading.Lock()
-
-
-_LIVE: weakref.WeakSet[OrtEngine] = weakref.WeakSet()
-
-
-def _after_fork() -> None:
-    for engine in _LIVE:
-        engine._abandon_session()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
 
 open_engine = OrtEngine
 

@@ -1,0 +1,141 @@
+"""The ONNX half of a build: rewrite, calibrate, lower and judge."""
+
+import functools
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from ct_deploy.build import graph
+from ct_deploy.build.calibration import calibrate
+from ct_deploy.build.gate import Gate, agreement_gate, ap_gate
+from ct_deploy.build.lowering import lower_until_passing, multiplications
+from ct_deploy.build.options import BuildOptions
+from ct_deploy.build.passes.canvas import fix_canvas
+from ct_deploy.build.passes.emulated_half import write_emulated
+from ct_deploy.build.probe_record import PROBES_KEY, detect_probes, probe_record
+from ct_deploy.build.recipes import Lowering, recipe_for
+from ct_deploy.build.samples import Samples, choose_samples
+from ct_deploy.measure.agreement import agreement
+from ct_deploy.measure.coco import read_annotations
+from ct_deploy.measure.evaluation import detect_all
+from ct_deploy.measure.probes import probe_images
+from ct_deploy.runtime.artifacts import read_spec
+from ct_deploy.runtime.cpus import usable_cpus
+from ct_deploy.runtime.detections import Detections
+from ct_deploy.runtime.errors import DeployError
+from ct_deploy.runtime.framing import size_of
+from ct_deploy.runtime.images import ImageInput, load_image
+from ct_deploy.runtime.reporter import SILENT, Reporter
+from ct_deploy.runtime.sources import spread
+from ct_deploy.runtime.spec import Spec, Verdict
+
+_RANKING_IMAGES = 8
+
+
+def prepare(
+    source: Path, output: Path, spec: Spec, options: BuildOptions, scratch: Path, reporter: Reporter
+) -> Callable[[Path], Verdict] | None:
+    """Write the graph for `spec`. If the user gave pictures, return the gate as a function of a finished plan."""
+    recipe = recipe_for(str(spec.engine), spec.precision)
+    trial = _Trial(scratch, spec, options.threads or usable_cpus(), reporter)
+    original = graph.load(source)
+    if spec.framing.canvas is not None:
+        fix_canvas(original, spec.framing.canvas)
+    samples, gate = _prepare_gate(source, original, options, trial, calibrates=recipe.lowering is not None)
+    network = graph.apply(original.clone(), recipe.rewrites)
+    if recipe.lowering is None:
+        verdict = gate(trial.detect(network, samples.gate, "Checking"))
+        if not verdict.passed:
+            raise DeployError(f"No model was written: it has {verdict.describe()}. Use the export as it is.")
+    else:
+        network, verdict = _lower(network, recipe.lowering, samples, gate, trial)
+    if spec.profile:
+        probes = [detect_probes(trial.file(model), "ort", trial.threads) for model in (original, network)]
+        network.metadata_props[PROBES_KEY] = probe_record(*probes)
+        if spec.profile.max_batch == 1:  # a static shape gives TensorRT the most to fold
+            graph.fix_batch(network, 1)
+    output.write_bytes(graph.serialised(network, replace(spec, verdict=replace(verdict, made_up=samples.made_up))))
+
+    def judge(plan: Path) -> Verdict:
+        return gate(detect_all(plan, samples.gate, "trt", None, reporter, "Checking the engine", options.device))
+
+    return None if samples.made_up else judge
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """Runs a candidate on the CPU as users will: from a file, through Detector."""
+
+    scratch: Path
+    spec: Spec
+    threads: int
+    reporter: Reporter
+
+    def file(self, model: ir.Model) -> Path:
+        path = self.scratch / "candidate.onnx"
+        if self.spec.engine == "trt":
+            return write_emulated(model, self.spec, path)
+        path.write_bytes(graph.serialised(model, self.spec))
+        return path
+
+    def detect(self, model: ir.Model, images: Sequence[ImageInput], title: str | None = None) -> list[Detections]:
+        return detect_all(self.file(model), images, "ort", self.threads, self.reporter if title else SILENT, title)
+
+
+def _prepare_gate(
+    source: Path, network: ir.Model, options: BuildOptions, trial: _Trial, calibrates: bool
+) -> tuple[Samples, Gate]:
+    """The build's images, and a gate that knows what the FP32 model finds in them on the build's canvas."""
+    spec, reporter = trial.spec, trial.reporter
+    reframed = spec.framing != read_spec(source).framing
+    pictures = options.calib or options.images
+    if pictures is None:
+        if reframed:
+            reporter.note("What the new canvas costs in accuracy was not measured. --images SOURCE measures it.")
+        probes = probe_images(trial.scratch)
+        gate = agreement_gate(trial.detect(network, probes), options.agreement_limit, floor=0)
+        return Samples(probes, probes, made_up=True), gate
+    annotations = read_annotations(options.annotations) if options.annotations else None
+    if annotations:
+        annotations.check_classes(spec.class_names, reporter)
+    calib, held_out = (options.calib, options.images) if calibrates else (None, options.images or pictures)
+    samples = choose_samples(calib, held_out, annotations, trial.scratch, reporter)
+    if spec.profile and spec.framing.canvas is None:
+        for path in samples.gate:
+            spec.profile.check(spec.framing.place(size_of(load_image(path))))
+    reference = trial.detect(network, samples.gate, "Running the FP32 model")
+    if annotations:
+        ids = annotations.image_ids(options.images or pictures)
+        gate = ap_gate(reference, annotations, [ids[path] for path in samples.gate], options.ap_limit)
+    else:
+        gate = agreement_gate(reference, options.agreement_limit)
+    if reframed:
+        before = gate(detect_all(source, samples.gate, "ort", trial.threads, reporter, "Running it as exported"))
+        cost = f"AP {before.value:.2f} to {before.reference:.2f}" if annotations else f"agreement {before.value:.1f}%"
+        reporter.note(f"The new canvas alone changes the boxes ({cost}). The gate compares on the new canvas.")
+    return samples, gate
+
+
+def _lower(
+    network: ir.Model, lowering: Lowering, samples: Samples, gate: Gate, trial: _Trial
+) -> tuple[ir.Model, Verdict]:
+    paths = trial.reporter.track(samples.calibration, "Calibrating", len(samples.calibration))
+    calibration = calibrate(network, (trial.spec.framing.frame(load_image(path))[0] for path in paths), trial.threads)
+    layers = lowering.layers(network, calibration)
+    # Layers are ranked on calibration images, so that the gate's images steer as little as they can.
+    ranking_images = spread(samples.calibration, _RANKING_IMAGES)
+    unharmed = functools.cache(lambda: trial.detect(network, ranking_images))
+
+    def lowered(chosen: Collection[str]) -> ir.Model:
+        return graph.apply(network.clone(), [lambda model: lowering.apply(model, calibration, chosen)])
+
+    verdict = lower_until_passing(
+        layers,
+        multiplications(network, calibration),
+        judge=lambda chosen: gate(trial.detect(lowered(chosen), samples.gate, "Checking")),
+        harm=lambda layer: -agreement(trial.detect(lowered([layer]), ranking_images), unharmed(), floor=0),
+        reporter=trial.reporter,
+    )
+    return lowered([layer for layer in layers if layer not in verdict.float_layers]), verdict

@@ -1,0 +1,1 @@
+"""The little of CUDA that the engines need, through cuda-bindings."""
