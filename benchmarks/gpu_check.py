@@ -28,6 +28,7 @@ from ct_deploy.measure.probes import probe_image
 from ct_deploy.runtime.batch import batches
 from ct_deploy.runtime.cuda.gpu import Gpu, checked, cudart
 from ct_deploy.runtime.cuda.lane import Lane
+from ct_deploy.runtime.engines.ort import import_onnxruntime
 from ct_deploy.runtime.engines.trt.library import tensorrt_version
 from ct_deploy.runtime.framing import Framing, Pixels
 from ct_deploy.runtime.images import load_image
@@ -130,12 +131,18 @@ class TensorRtChecks:
         with Detector(self.plans["fp16"]) as detector:
             before, after = churn(10 * self.repeats, 3), churn(100 * self.repeats, 1 + self.repeats // 2)
         host, device = (100 * (late / early - 1) for early, late in zip(before, after, strict=True))
-        return max(host, device) < 5, f"memory grew {host:.1f}% on the host and {device:.1f}% on the GPU"
+        return max(host, device) < 5, f"memory grew {host:.1f}% on the host and {device:.1f}% on the whole GPU"
 
     def first_use(self) -> Outcome:
         with Detector(self.model, "trt") as built, Detector(self.plans["fp16"]) as planned:
             value = agreement(built.detect(self.frames, 0), planned.detect(self.frames, 0))
         return value > 98, f"the cache's plan agrees {value:.2f}% with the FP16 plan"
+
+    def cuda_provider(self) -> Outcome:
+        if "CUDAExecutionProvider" not in import_onnxruntime().get_available_providers():
+            return None, "onnxruntime-gpu is not installed"
+        [result] = evaluate([self.model], self.arguments.images, against=self.model, device="cuda:0")
+        return (result.same_boxes or 0) >= 99, f"ONNX Runtime on CUDA gives {result.same_boxes:.2f}% of the CPU's boxes"
 
     def latency(self) -> Outcome:
         from benchmarks import gpu_peers, peers
@@ -176,7 +183,7 @@ def main(arguments: argparse.Namespace, scratch: Path) -> bool:
     if arguments.checkpoint:
         print(tensorrt_version())
         checks = TensorRtChecks(arguments, gpu, scratch)
-        names = "parity", "accuracy", "batches_in_a_range", "threads", "soak", "first_use", "latency"
+        names = "parity", "accuracy", "batches_in_a_range", "threads", "soak", "first_use", "cuda_provider", "latency"
         results += [report(name, getattr(checks, name)) for name in names]
     return all(results)
 

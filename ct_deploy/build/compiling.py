@@ -47,8 +47,9 @@ def compile_plan(onnx: bytes, spec: Spec, name: str | None, options: BuildOption
         if name:
             network.name = name
         config = builder.create_builder_config()
-        if spec.precision == "fp32":
-            config.clear_flag(trt.BuilderFlag.TF32)  # on by default, and only as exact as FP16
+        config.clear_flag(trt.BuilderFlag.TF32)  # on by default, it would make our FP32 layers only as exact as FP16
+        if is_rtx():
+            config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # which it needs to be captured in a graph
         if options.workspace is not None:
             config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options.workspace << 20)
         if -1 in tuple(network.get_input(0).shape):

@@ -13,6 +13,8 @@ from ct_deploy.build.passes.half import layers_that_fit_half, to_half
 from ct_deploy.build.passes.int8_cpu import quantise_for_cpu
 from ct_deploy.build.passes.int8_tensorrt import quantise_for_tensorrt
 from ct_deploy.build.passes.integer_stem import stem_on_bytes
+from ct_deploy.build.passes.overflow_flag import flag_overflow
+from ct_deploy.build.passes.plain_shapes import plain_shapes
 from ct_deploy.build.passes.subpixel import transposed_to_subpixel
 from ct_deploy.runtime.errors import DeployError
 
@@ -26,7 +28,7 @@ class Lowering:
 
 @dataclass(frozen=True)
 class Recipe:
-    rewrites: Sequence[Pass] = ()
+    rewrites: Sequence[Pass]
     """They keep the function, up to rounding."""
     lowering: Lowering | None = None
 
@@ -50,15 +52,19 @@ def _int8_over_half(model: ir.Model, calibration: Calibration, layers: Collectio
     quantise_for_tensorrt(tidy(model), calibration, layers)
 
 
+_FOR_TENSORRT = [plain_shapes]
+
 RECIPES = {
     ("ort", "fp32"): Recipe([transposed_to_subpixel]),
     ("ort", "int8"): Recipe(
         [transposed_to_subpixel, stem_on_bytes, finish_heads_channels_last],
         Lowering(lambda model, _: lowerable_layers(model), quantise_for_cpu),
     ),
-    ("trt", "fp32"): Recipe(),
-    ("trt", "fp16"): Recipe(lowering=Lowering(_half_layers, lambda model, _, layers: to_half(model, layers))),
-    ("trt", "int8"): Recipe(lowering=Lowering(_tensorrt_int8_layers, _int8_over_half)),
+    ("trt", "fp32"): Recipe(_FOR_TENSORRT),
+    ("trt", "fp16"): Recipe(
+        [*_FOR_TENSORRT, flag_overflow], Lowering(_half_layers, lambda model, _, layers: to_half(model, layers))
+    ),
+    ("trt", "int8"): Recipe([*_FOR_TENSORRT, flag_overflow], Lowering(_tensorrt_int8_layers, _int8_over_half)),
 }
 
 

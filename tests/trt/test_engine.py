@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -16,12 +17,16 @@ import numpy as np
 import pytest
 
 from ct_deploy import DeployError, Detector
+from ct_deploy.build import graph
 from ct_deploy.build.builder import build
+from ct_deploy.build.compiling import compile_plan
 from ct_deploy.build.options import BuildOptions
 from ct_deploy.measure.evaluation import detect_all
+from ct_deploy.runtime.artifacts import plan_name, read_spec
+from ct_deploy.runtime.cuda.gpu import Gpu
 from ct_deploy.runtime.engines import ort
 from ct_deploy.runtime.reporter import Reporter
-from tests.support.helpers import ROOT, assert_same, python
+from tests.support.helpers import ROOT, assert_same, lit, python
 
 
 @pytest.fixture(scope="module")
@@ -93,8 +98,8 @@ def test_a_frame_on_the_gpu_gives_the_same_boxes(standin, plan, pictures, size, 
     image = cv2.resize(pictures[0], size)
     with Detector(plan) as detector:
         expected, _ = detector.detect([image, pictures[1]], 0.1)
-        for _ in range(3):
-            assert_same(detector.detect(standin.machine.GpuArray(image), 0.1), expected)
+        for gpu in 0, 0, 1:
+            assert_same(detector.detect(standin.machine.GpuArray(image, gpu), 0.1), expected)
         assert standin.machine.calls["cudaMemcpy2D"] == downloads
         with pytest.raises(DeployError, match="uint8"):
             detector.detect(standin.machine.GpuArray(image.astype(np.float32)))
@@ -103,15 +108,36 @@ def test_a_frame_on_the_gpu_gives_the_same_boxes(standin, plan, pictures, size, 
 def test_an_engine_that_cannot_be_captured_still_runs(standin, plan, pictures, caplog):
     standin.trt._settings["capturable"] = False
     with Detector(plan) as detector:
-        first, *_, last = detector.detect([pictures[0]] * 4)
+        first, *_, last = detector.detect([pictures[0]] * 6)
     assert_same(last, first)
     assert caplog.text.count("without a CUDA graph") == 1
 
 
-def test_nan_is_an_error_and_not_an_empty_result(standin, plan, pictures):
-    standin.trt._settings["scores"] = np.nan
-    with Detector(plan) as detector, pytest.raises(DeployError, match="overflows FP16"):
-        detector.detect(pictures[0])
+def test_an_overflow_is_an_error_and_not_an_empty_result(standin, made, tmp_path):
+    plan = tmp_path / "m.plan"
+    prepared = build(made / "lamp1.onnx", tmp_path / "m.onnx", BuildOptions("trt", size=(64, 64), prepare_only=True))
+    model = graph.load(prepared)
+    stem, op = next(node for node in model.graph if node.op_type == "Conv"), graph.Writer(model.graph)
+    weight = graph.constant(stem, 1).copy()
+    weight[3, 1] = 17  # an unused channel, which passes FP16's range only on a wholly green cell
+    stem.replace_input_with(1, op.constant(weight))
+    prepared.write_bytes(graph.serialised(graph.tidy(model)))
+    with Gpu(0).current():
+        spec = replace(read_spec(prepared), plan="test")
+        plan.write_bytes(compile_plan(prepared.read_bytes(), spec, plan_name(spec), BuildOptions(), Reporter()))
+    with Detector(plan) as detector:
+        assert len(detector.detect(lit((64, 64), (3, 3)))) == 1
+        with pytest.raises(DeployError, match="overflows FP16"):
+            detector.detect(lit((64, 64), (3, 3)) + lit((64, 64), (9, 9), colour=(0, 255, 0)))
+
+
+def test_closing_during_a_call_lets_it_finish(standin, plan, pictures, monkeypatch):
+    """As a signal handler would, on the calling thread."""
+    detector, runtime = Detector(plan), sys.modules["cuda.bindings.runtime"]
+    wait = runtime.cudaStreamSynchronize
+    monkeypatch.setattr(runtime, "cudaStreamSynchronize", lambda stream: detector.close() or wait(stream))
+    assert len(detector.detect(pictures[0]))
+    assert not standin.machine.device_memory
 
 
 @pytest.mark.parametrize("fault", ["truncated", "version", "gpu"])
@@ -187,7 +213,7 @@ def test_the_builders_settings(standin, prepared, command, cache):
     command("build", prepared["range"], "--workspace", 64)
     command("build", prepared["fp16"])
     fp32, fp16 = standin.trt._configs
-    assert (fp32._workspace, fp32._cleared, fp16._cleared) == (64 << 20, {standin.trt.BuilderFlag.TF32}, set())
+    assert (fp32._workspace, fp32._cleared, fp16._cleared) == (64 << 20, *[{standin.trt.BuilderFlag.TF32}] * 2)
     assert [path.read_bytes() for path in cache.glob("*.timings")] == [b"timings++"]
     Path("notes").write_text("mine")
     assert "no timing cache" in command("build", prepared["fp16"], "--timing-cache", "notes", status=1).error
@@ -239,6 +265,11 @@ def test_the_cache(standin, prepared, cache, pictures, caplog, monkeypatch):
     assert not load(engine="trt")
     assert not load(engine="trt", build=False)
     assert {path: path.stat().st_mtime_ns for path in (cache, *cache.iterdir())} == files  # so it may be read-only
+    standin.machine.faults["cudaMalloc"] = standin.machine.Status.cudaErrorMemoryAllocation
+    with pytest.raises(DeployError, match="out of memory"):
+        load(engine="trt")
+    assert "Building" not in caplog.text
+    standin.machine.faults.clear()
     plan.write_bytes(plan.read_bytes()[:5000])
     assert load(engine="trt")
     assert load(engine="trt", device="cuda:1")

@@ -64,6 +64,12 @@ def test_layers_with_large_activations_stay_in_fp32_and_so_does_a_normalisation(
     assert read_spec(built).verdict.lowered_share < 0.99
 
 
+def test_shapes_are_read_as_the_oldest_parser_can(prepared):
+    body = graph.load(prepared["range"]).graph
+    assert [node.op_type for node in body.inputs[0].consumers()] == ["Cast"]
+    assert {len(node.attributes) for node in body if node.op_type == "Shape"} == {0}
+
+
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
 def test_the_layers_that_tensorrt_sees(rtx, prepared, precision):
     with parsed(prepared[precision].read_bytes()) as (_, network):

@@ -5,7 +5,7 @@ from typing import Any, Protocol, TypeGuard
 
 import numpy as np
 
-from ct_deploy.runtime.cuda.gpu import checked, cudart
+from ct_deploy.runtime.cuda.gpu import Gpu, checked, cudart, gpu_holding
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.framing import Pixels
 
@@ -22,6 +22,7 @@ class GpuFrame:
     """uint8 BGR (H, W, 3), with all work on it finished."""
 
     owner: CudaArray
+    gpu: Gpu
     address: int
     shape: tuple[int, int, int]
     pitch: int
@@ -31,7 +32,8 @@ class GpuFrame:
         runtime, pixels = cudart(), np.empty(self.shape, np.uint8)
         height, row = self.shape[0], 3 * self.shape[1]
         kind = runtime.cudaMemcpyKind.cudaMemcpyDefault
-        checked(runtime.cudaMemcpy2D(pixels.ctypes.data, row, self.address, self.pitch, row, height, kind))
+        with self.gpu.current():
+            checked(runtime.cudaMemcpy2D(pixels.ctypes.data, row, self.address, self.pitch, row, height, kind))
         return pixels
 
 
@@ -47,7 +49,9 @@ def gpu_frame(array: CudaArray) -> GpuFrame:
     pitch, *inner = interface.get("strides") or (3 * shape[1], 3, 1)
     if inner != [3, 1] or pitch < 3 * shape[1]:
         raise DeployError("The pixels of a row on the GPU must be adjacent. Give a contiguous copy of the frame.")
+    gpu = gpu_holding(interface["data"][0])
     # Before version 3, as in torch, the interface names no stream, and the default one is the best guess.
     if (stream := interface.get("stream", _LEGACY_STREAM)) is not None:
-        checked(cudart().cudaStreamSynchronize(stream))
-    return GpuFrame(array, interface["data"][0], shape, pitch)
+        with gpu.current():  # each GPU has its own default stream
+            checked(cudart().cudaStreamSynchronize(stream))
+    return GpuFrame(array, gpu, interface["data"][0], shape, pitch)

@@ -1,5 +1,6 @@
 """A GPU, and its primary context, which torch and CuPy share."""
 
+import functools
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -50,10 +51,11 @@ class Gpu:
         checked(driver.cuInit(0))
         device = checked(driver.cuDeviceGet(index))
         name = checked(driver.cuDeviceGetName(256, device)).split(b"\0")[0].decode()
-        attribute = driver.CUdevice_attribute
-        major = checked(driver.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device))
-        minor = checked(driver.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device))
-        self.name = f"{name} (compute {major}.{minor})"
+        major, minor, cores = (
+            checked(driver.cuDeviceGetAttribute(driver.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{attribute}"], device))
+            for attribute in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
+        )
+        self.name = f"{name} (compute {major}.{minor}, {cores} SMs)"  # every Orin module has the same name
         self._device = device
         self._context: Any = None
 
@@ -70,6 +72,17 @@ class Gpu:
             self._driver.cuCtxPopCurrent()
 
 
+def gpu_holding(address: int) -> Gpu:
+    cudart()  # names the missing package
+    from cuda.bindings import driver
+
+    ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return _shared_gpu(int(checked(driver.cuPointerGetAttribute(ordinal, address))))
+
+
+_shared_gpu = functools.cache(Gpu)
+
+
 def _count() -> int:
     runtime = cudart()
     status, count = runtime.cudaGetDeviceCount()
@@ -77,7 +90,8 @@ def _count() -> int:
         if version := runtime.cudaDriverGetVersion()[1]:
             raise DeployError(
                 f"The NVIDIA driver is for CUDA {version // 1000}, which is older than cuda-bindings. "
-                f"Update the driver, or run: pip install 'cuda-bindings=={version // 1000}.*'"
+                f"Update the driver, or run: pip install 'cuda-bindings=={version // 1000}.*', "
+                f"with the TensorRT package that ends in -cu{version // 1000}."
             )
         raise DeployError(
             "No NVIDIA driver was found, so there is no GPU to run on. "

@@ -13,16 +13,18 @@ from ct_deploy.runtime.cuda.gpu import checked, cudart
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.framing import Pixels
 
+_CAPTURE_TRIES = 3  # a device-wide wait on another thread spoils a capture
+
 _log = logging.getLogger(__name__)
 
 
 class Lane:
     """One thread at a time uses it, with its GPU current. All memory is allocated here, once."""
 
-    def __init__(self, input_bytes: int, output_bytes: int) -> None:
+    def __init__(self, input_bytes: int, output_bytes: int, capture: bool = True) -> None:
         self._cuda = cuda = cudart()
         self._graph: Any = None
-        self._warm, self._can_capture = False, True
+        self._warm, self._tries_left = False, _CAPTURE_TRIES * capture
         with ExitStack() as owned:
             # Non-blocking, or it would wait for the default stream of whatever else runs in this process.
             self._stream = checked(cuda.cudaStreamCreateWithFlags(cuda.cudaStreamNonBlocking))
@@ -38,7 +40,7 @@ class Lane:
     def run(self, batch: Batch, enqueue: Callable[[int], None]) -> Pixels:
         """A copy of the output's bytes. `enqueue` puts the work on a stream; after one run, a graph replays it."""
         cuda = self._cuda
-        if self._warm and self._can_capture and self._graph is None:
+        if self._warm and self._tries_left and self._graph is None:
             self._capture(enqueue)
         try:
             self._upload(batch)
@@ -102,8 +104,9 @@ class Lane:
                 graph = checked(cuda.cudaStreamEndCapture(self._stream))
             self._graph = checked(cuda.cudaGraphInstantiate(graph, 0))
         except DeployError as error:
-            self._can_capture = False
-            _log.warning("This engine runs without a CUDA graph, and so a little slower: %s", error)
+            self._tries_left -= 1
+            if not self._tries_left:
+                _log.warning("This engine runs without a CUDA graph, and so a little slower: %s", error)
         finally:
             if graph is not None:
                 cuda.cudaGraphDestroy(graph)

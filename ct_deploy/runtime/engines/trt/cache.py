@@ -10,9 +10,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import ct_deploy
+from ct_deploy.runtime.artifacts import read_spec
 from ct_deploy.runtime.cuda.gpu import Gpu
 from ct_deploy.runtime.engines import EngineOptions
-from ct_deploy.runtime.engines.trt.engine import TrtEngine
+from ct_deploy.runtime.engines.trt.engine import StalePlanError, TrtEngine
 from ct_deploy.runtime.engines.trt.library import tensorrt_version
 from ct_deploy.runtime.errors import DeployError, needs_extra
 from ct_deploy.runtime.files import cache_folder, sha256_of
@@ -38,8 +39,8 @@ def open_cached(model: Path, gpu: Gpu, options: EngineOptions) -> TrtEngine:
                 f"`ct-deploy build {model} --engine trt` and load the plan, or name the engine trt and allow building."
             )
         return TrtEngine(plan, gpu, options.contexts)
-    with suppress(DeployError):  # absent, or damaged
-        return TrtEngine(plan, gpu, options.contexts)
+    if engine := _usable(plan, gpu, options):
+        return engine
     with needs_extra("tensorrt"):
         from filelock import FileLock
     with ExitStack() as stack:
@@ -51,16 +52,27 @@ def open_cached(model: Path, gpu: Gpu, options: EngineOptions) -> TrtEngine:
                 f"A plan must be built, and the cache {plan.parent} cannot be written ({error.strerror}). "
                 "Set CT_DEPLOY_CACHE to a writable folder, or build the plan beforehand."
             ) from error
-        with suppress(DeployError):  # another process built it while we waited
-            return TrtEngine(plan, gpu, options.contexts)
+        if engine := _usable(plan, gpu, options):  # another process built it while we waited
+            return engine
         _build(model, plan, options)
     return TrtEngine(plan, gpu, options.contexts)
+
+
+def _usable(plan: Path, gpu: Gpu, options: EngineOptions) -> TrtEngine | None:
+    """None where a new build would help. Other faults, such as a full GPU, raise."""
+    try:
+        read_spec(plan)
+    except DeployError:
+        return None
+    with suppress(StalePlanError):
+        return TrtEngine(plan, gpu, options.contexts)
+    return None
 
 
 def _build(model: Path, plan: Path, options: EngineOptions) -> None:
     """In another process, so that the service never holds onnx or the builder's gigabytes."""
     _log.warning("Building a TensorRT plan of %s in %s. This can take minutes, once.", model, plan.parent)
-    start, complaint = time.monotonic(), "the builder was killed, perhaps for lack of memory"
+    start, line = time.monotonic(), ""
     command = [sys.executable, "-m", "ct_deploy", "build", str(model), "-o", str(plan.absolute()), *_BUILD_OPTIONS]
     command += ["--device", options.device or "cuda:0", "--threads", str(options.threads)]
     environment = {**os.environ, "PYTHONIOENCODING": "utf-8"}
@@ -69,10 +81,9 @@ def _build(model: Path, plan: Path, options: EngineOptions) -> None:
     ) as builder:
         for output in builder.stdout or ():
             line = output.decode(errors="replace").rstrip()
-            if line.startswith("error: "):
-                complaint = line.removeprefix("error: ")
-            else:
+            if not line.startswith("error: "):
                 _log.info("%s", line)
     if builder.returncode:
-        raise DeployError(f"Building a plan of {model} failed: {complaint}")
+        ending = f"it ended with status {builder.returncode} (-9 is mostly a lack of memory) after {line!r}"
+        raise DeployError(f"Building a plan of {model} failed: {line[7:] if line.startswith('error: ') else ending}")
     _log.warning("Built %s in %.0f s.", plan, time.monotonic() - start)

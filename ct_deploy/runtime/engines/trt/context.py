@@ -7,7 +7,7 @@ import numpy as np
 from ct_deploy.runtime.batch import Batch
 from ct_deploy.runtime.cuda.lane import Lane
 from ct_deploy.runtime.engines import Outputs
-from ct_deploy.runtime.engines.trt.library import take_error
+from ct_deploy.runtime.engines.trt.library import is_rtx, take_error
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.spec import INPUT, OUTPUTS, Profile
 
@@ -26,7 +26,9 @@ class Context:
         # The three outputs share one buffer, so that one copy brings them back.
         scores_bytes = -(-4 * profile.max_batch * top_k // _ALIGNMENT) * _ALIGNMENT
         self._offsets = (0, 4 * scores_bytes, 5 * scores_bytes)
-        self.lane = Lane(profile.max_batch * profile.largest[0] * profile.largest[1] * 3, 6 * scores_bytes)
+        # With free shapes TensorRT-RTX starts on slow kernels and replaces them later. A graph would keep the slow ones.
+        capture = not is_rtx() or (profile.smallest == profile.largest and profile.max_batch == 1)
+        self.lane = Lane(profile.max_batch * profile.largest[0] * profile.largest[1] * 3, 6 * scores_bytes, capture)
         addresses = self.lane.input_address, *(self.lane.output_address + offset for offset in self._offsets)
         if not all(map(self._context.set_tensor_address, (INPUT, *OUTPUTS), addresses)):
             self.close()

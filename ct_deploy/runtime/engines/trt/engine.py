@@ -1,5 +1,6 @@
 """A plan on a GPU, with a bounded pool of contexts for threads."""
 
+import re
 import threading
 import weakref
 from collections.abc import Iterator
@@ -21,6 +22,10 @@ from ct_deploy.runtime.framing import Size
 from ct_deploy.runtime.spec import Profile, Spec
 
 
+class StalePlanError(DeployError):
+    """The plan is damaged, or for another TensorRT or GPU, so building it again is the cure."""
+
+
 class TrtEngine:
     def __init__(self, path: Path, gpu: Gpu, contexts: int) -> None:
         self.spec = read_spec(path)
@@ -36,10 +41,8 @@ class TrtEngine:
     def run(self, batch: Batch) -> Outputs:
         with self._pool_for(batch).borrowed() as context:
             outputs = context.run(batch)
-        if np.isnan(outputs[1]).any():
-            raise DeployError(
-                "The engine gave NaN: this picture overflows FP16. Build it again with such pictures in --calib."
-            )
+        if not (outputs[1] >= 0).all() or not np.isfinite(outputs[0]).all():  # the graph flags an overflow by -1
+            raise DeployError("This picture overflows FP16. Build the plan again with such pictures in --calib.")
         return outputs
 
     def warm_up(self, batch: Batch) -> None:
@@ -67,14 +70,18 @@ class _Pool:
         trt = import_tensorrt()
         self._spec, self._gpu, self._limit = spec, gpu, limit
         self._idle: list[Context] = []
-        self._turns, self._taking_all = threading.Semaphore(limit), threading.Lock()
+        self._turns, self._warming = threading.Semaphore(limit), threading.Lock()
+        self._borrowers, self._closed = 0, False
+        self._counting = threading.RLock()  # a signal handler may call `close` on a thread that holds it
         take_error()
         with opened(path, "plan") as file, gpu.current():
             self._runtime = trt.Runtime(logger_for(trt))  # it must outlive the engine
             self._engine = self._runtime.deserialize_cuda_engine(file.read())
         if self._engine is None:
-            raise DeployError(
-                f"{path} cannot be loaded ({take_error()}). It was built by {spec.plan}, and this is "
+            if re.search("out ?of ?memory", reason := take_error(), re.IGNORECASE):
+                raise DeployError(f"The GPU has no room for {path} ({reason}). Free some of its memory.")
+            raise StalePlanError(
+                f"{path} cannot be loaded ({reason}). It was built by {spec.plan}, and this is "
                 f"{tensorrt_version()} on {gpu.name}; if those agree, the file is damaged. "
                 f"Rebuild it here: ct-deploy build MODEL.onnx --engine trt --precision {spec.precision}"
             )
@@ -83,10 +90,8 @@ class _Pool:
 
     @contextmanager
     def borrowed(self) -> Iterator[Context]:
-        with self._turns, self._gpu.current():
-            if self._engine is None:
-                raise DeployError("This detector is closed. Make a new Detector.")
-            assert self._spec.profile is not None
+        assert self._spec.profile is not None
+        with self._in_use(), self._turns, self._gpu.current():
             try:
                 context = self._idle.pop()  # the last one used, whose graph is the likeliest to fit
             except IndexError:
@@ -97,17 +102,32 @@ class _Pool:
                 self._idle.append(context)
 
     def warm_up(self, batch: Batch) -> None:
-        with self._taking_all, ExitStack() as stack:
+        with self._warming, ExitStack() as stack:
             for context in [stack.enter_context(self.borrowed()) for _ in range(self._limit)]:
                 for _ in range(2):  # the second run captures the graph
                     context.run(batch)
 
     def close(self) -> None:
-        with self._taking_all, ExitStack() as stack:
-            for _ in range(self._limit):  # wait for the calls in flight
-                stack.enter_context(self._turns)
-            with self._gpu.current():
-                while self._idle:
-                    self._idle.pop().close()
-                self._engine = None
-                self._runtime = None
+        """Calls in flight finish, and the last of them frees the memory."""
+        with self._counting:
+            self._closed = True
+            if not self._borrowers and self._engine is not None:
+                with self._gpu.current():
+                    while self._idle:
+                        self._idle.pop().close()
+                    self._engine = None
+                    self._runtime = None
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        with self._counting:
+            self._borrowers += 1
+        try:
+            if self._closed:
+                raise DeployError("This detector is closed. Make a new Detector.")
+            yield
+        finally:
+            with self._counting:
+                self._borrowers -= 1
+                if self._closed:
+                    self.close()

@@ -8,6 +8,11 @@ from .machine import OK, call
 class CUdevice_attribute(enum.IntEnum):
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76
+    CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16
+
+
+class CUpointer_attribute(enum.IntEnum):
+    CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9
 
 
 @call
@@ -30,7 +35,7 @@ def cuDeviceGetName(length, device):
 
 @call
 def cuDeviceGetAttribute(attribute, device):
-    return OK, {75: 8, 76: 7}[attribute]
+    return OK, {75: 8, 76: 7, 16: 8}[attribute]
 
 
 @call
@@ -48,3 +53,8 @@ def cuCtxPushCurrent(context):
 @call
 def cuCtxPopCurrent():
     return OK, machine.contexts().pop()
+
+
+@call
+def cuPointerGetAttribute(attribute, address):
+    return OK, machine.frames[address]

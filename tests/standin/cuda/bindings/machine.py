@@ -24,6 +24,7 @@ OK = Status.cudaSuccess
 calls = Counter()
 faults = {}  # a call's name, to the status that it gives
 device_memory, pinned_memory, streams, graphs = {}, {}, {}, {}
+frames = {}  # the GPU of each GpuArray, by its address
 started_in = None
 
 _handles = itertools.count(1)
@@ -90,11 +91,11 @@ def call(function):
 class GpuArray:
     """What CuPy would hand over. Its rows have gaps, and its pixels arrive when its stream is waited for."""
 
-    def __init__(self, image):
+    def __init__(self, image, gpu=0):
         height, width, _ = image.shape
         address, stream, pitch = new_handle(), new_handle(), 3 * width + 5
         device_memory[address] = (None, np.full(height * pitch, 99, np.uint8))
-        streams[stream] = Stream(None)
+        streams[stream], frames[address] = Stream(gpu), gpu
         streams[stream].pending.append(
             lambda: np.copyto(rows(address, pitch, 3 * width, height), image.reshape(height, -1))
         )

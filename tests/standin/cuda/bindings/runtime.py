@@ -90,7 +90,9 @@ def cudaStreamDestroy(stream):
 @call
 def cudaStreamSynchronize(stream):
     assert stream != 0, "0 is not a stream that the array interface allows"
+    gpu = machine.current_gpu()
     if stream not in (1, 2):  # the default streams, on which nothing here runs
+        assert machine.streams[stream].gpu == gpu
         assert machine.streams[stream].recording is None, "a capturing stream cannot be waited for"
         while machine.streams[stream].pending:
             machine.streams[stream].pending.pop(0)()
@@ -116,7 +118,7 @@ def cudaMemcpy2DAsync(destination, destination_pitch, source, source_pitch, widt
 
 @call
 def cudaMemcpy2D(destination, destination_pitch, source, source_pitch, width, height, kind):
-    assert destination_pitch == width
+    assert (destination_pitch, machine.current_gpu()) == (width, machine.frames[source])
     ctypes.memmove(destination, machine.rows(source, source_pitch, width, height).tobytes(), width * height)
     return (OK,)
 
