@@ -26,7 +26,7 @@ demo: $(READY) models/toy/toy.pth
 	@echo "The boxes are drawn in models/drawn/001.png.boxes.jpg"
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2
 
 test-install: $(READY)
 	$(BIN)/pytest -m install
@@ -35,7 +35,7 @@ test-install: $(READY)
 test-oldest: export CT_DEPLOY_TEST_ARTIFACTS ?= $(OLDEST)/artifacts
 test-oldest: $(READY)
 	$(OLDEST_PYTHON) -m venv $(OLDEST)
-	$(OLDEST)/bin/python -m pip install --progress-bar off -c tests/oldest.txt -e '.[build]' pillow pytest
+	$(OLDEST)/bin/python -m pip install --progress-bar off -c tests/oldest.txt -e '.[build]' filelock pytest
 	test -e $(CT_DEPLOY_TEST_ARTIFACTS)/complete || $(BIN)/python -m tests.support.artifacts $(CT_DEPLOY_TEST_ARTIFACTS)
 	$(OLDEST)/bin/pytest tests/runtime tests/build
 

@@ -48,7 +48,7 @@ def framed(run: Runner, spec: Spec) -> Contender:
     def detect(image: Pixels) -> Detections:
         canvas, placement = spec.framing.frame(image)
         boxes, scores, labels = (output[0] for output in run(canvas))
-        return from_candidates(Detections(boxes, scores, labels, spec.class_names), placement, 0)
+        return from_candidates(Detections(boxes, scores, labels, spec.class_names), placement, 0, spec.suppression)
 
     return detect
 

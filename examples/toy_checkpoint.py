@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ct_deploy.checkpoints.mmdetection import PREFIXES
+from ct_deploy.checkpoints.mmdetection import RENAMES
 from ct_deploy.checkpoints.weights import renamed
 from ct_deploy.networks.base import Normalisation
 from ct_deploy.networks.centernet import CenterNet, CenterNetHead
@@ -140,7 +140,7 @@ def as_mmdetection(network: CenterNet) -> dict[str, Any]:
     text = "".join(f"{name} = {pprint.pformat(value)}\n" for name, value in config.items())
     return {
         "meta": {"cfg": text, "dataset_meta": {"classes": names}},
-        "state_dict": {renamed(key, PREFIXES): value for key, value in network.state_dict().items()},
+        "state_dict": {renamed(key, RENAMES): value for key, value in network.state_dict().items()},
     }
 
 

@@ -5,20 +5,26 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from filelock import FileLock
 
 from ct_deploy import cli
 from ct_deploy.runtime.engines.ort import import_onnxruntime
 from tests.support.helpers import ROOT
 
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # PyTorch's idle threads would spin on the other worker's core
 import_onnxruntime()  # before any test's own imports do, with telemetry on
 
 
 @pytest.fixture(scope="session")
 def made(tmp_path_factory):
     """The folder of support/artifacts.py. CT_DEPLOY_TEST_ARTIFACTS names one to keep between runs."""
-    folder = Path(os.environ.get("CT_DEPLOY_TEST_ARTIFACTS") or tmp_path_factory.mktemp("artifacts")).absolute()
-    if not (folder / "complete").exists():
-        subprocess.run([sys.executable, "-m", "tests.support.artifacts", folder], check=True, cwd=ROOT)
+    base = tmp_path_factory.getbasetemp()
+    shared_by_workers = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    folder = Path(os.environ.get("CT_DEPLOY_TEST_ARTIFACTS") or shared_by_workers / "artifacts").absolute()
+    with FileLock(f"{folder}.lock"):
+        if not (folder / "complete").exists():
+            subprocess.run([sys.executable, "-m", "tests.support.artifacts", folder], check=True, cwd=ROOT)
     return folder
 
 

@@ -1,7 +1,7 @@
 """What passes need to read and rewrite a graph, on top of onnx-ir."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -43,11 +43,15 @@ class Writer:
         return add
 
     def constant(self, values: Any) -> ir.Value:
+        if isinstance(values, ir.LazyTensor):
+            return self._initializer(values)
         array = np.asarray(values, order="C")
         if array.dtype.kind == "i" and not isinstance(values, np.ndarray | np.generic):
             array = array.astype(np.int64)  # numpy 1 on Windows would choose int32
-        value = ir.val(self._new_name("constant"), const_value=ir.tensor(array))
-        value.dtype, value.shape = ir.DataType.from_numpy(array.dtype), ir.Shape(array.shape)
+        return self._initializer(ir.tensor(array))
+
+    def _initializer(self, tensor: ir.TensorProtocol) -> ir.Value:
+        value = ir.val(self._new_name("constant"), tensor.dtype, ir.Shape(tensor.shape.dims), const_value=tensor)
         self._graph.register_initializer(value)
         return value
 
@@ -178,3 +182,30 @@ def serialised(model: ir.Model, spec: Spec | None = None) -> bytes:
     if spec is not None:
         model.metadata_props[METADATA_KEY] = spec.to_json()
     return ir.to_proto(model).SerializeToString()
+
+
+def save(model: ir.Model, spec: Spec, path: Path) -> None:
+    """`serialised` to a file, one weight at a time: at once, it holds a large network three more times."""
+    shell = model.clone()
+    weights = list(shell.graph.initializers.values())
+    shell.graph.initializers.clear()
+    shell.metadata_props[METADATA_KEY] = spec.to_json()
+    proto = ir.to_proto(shell)
+
+    def graph_parts() -> Iterator[bytes]:  # protobuf reads messages that follow each other as one
+        yield nodes
+        for weight in weights:
+            assert weight.const_value is not None
+            tensor = ir.to_proto(weight.const_value)
+            tensor.name = str(weight.name)
+            yield onnx.GraphProto(initializer=[tensor]).SerializeToString()
+
+    nodes = proto.graph.SerializeToString()
+    proto.ClearField("graph")
+    with path.open("wb") as file:
+        size = sum(map(len, graph_parts()))
+        shifts = range(0, size.bit_length(), 7)
+        length = bytes(size >> shift & 0x7F | 0x80 * (shift != shifts[-1]) for shift in shifts)  # as a varint
+        file.write(bytes([onnx.ModelProto.GRAPH_FIELD_NUMBER << 3 | 2]) + length)
+        file.writelines(graph_parts())
+        file.write(proto.SerializeToString())

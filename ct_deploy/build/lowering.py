@@ -6,7 +6,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from ct_deploy.build.calibration import Calibration
-from ct_deploy.build.graph import CONVOLUTIONS, activated, decode_nodes, dense_maps, operand, weights_of
+from ct_deploy.build.graph import CONVOLUTIONS, activated, constant, decode_nodes, dense_maps, operand, weights_of
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.reporter import Reporter
 from ct_deploy.runtime.spec import Verdict
@@ -28,6 +28,9 @@ def multiplications(model: ir.Model, calibration: Calibration) -> dict[str, floa
         if node.op_type in CONVOLUTIONS and activated(node).name in calibration and (weights := weights_of(node)):
             counted = activated(node) if node.op_type == "Conv" else operand(node)
             counts[str(node.name)] = weights[0].size * calibration[counted.name].cells
+        elif node.op_type == "DeformConv" and (weight := constant(node, 1)) is not None:
+            beside = calibration.get(operand(node).name)  # known from the convolution that steers it
+            counts[str(node.name)] = weight.size * beside.cells if beside else 0
     return counts
 
 

@@ -13,6 +13,7 @@ from ct_deploy.build.gate import Gate, agreement_gate, ap_gate
 from ct_deploy.build.lowering import lower_until_passing, multiplications
 from ct_deploy.build.options import BuildOptions
 from ct_deploy.build.passes.canvas import fix_canvas
+from ct_deploy.build.passes.deformable import runnable_here
 from ct_deploy.build.passes.emulated_half import write_emulated
 from ct_deploy.build.probe_record import PROBES_KEY, detect_probes, probe_record
 from ct_deploy.build.recipes import Lowering, recipe_for
@@ -43,8 +44,9 @@ def prepare(
     original = graph.load(source)
     if spec.framing.canvas is not None:
         fix_canvas(original, spec.framing.canvas)
-    samples, gate = _prepare_gate(source, original, options, trial, calibrates=recipe.lowering is not None)
     network = graph.apply(original.clone(), recipe.rewrites)
+    graph.apply(original, [runnable_here])
+    samples, gate = _prepare_gate(source, original, options, trial, calibrates=recipe.lowering is not None)
     if recipe.lowering is None:
         verdict = gate(trial.detect(network, samples.gate, "Checking"))
         if not verdict.passed:
@@ -112,7 +114,8 @@ def _prepare_gate(
     else:
         gate = agreement_gate(reference, options.agreement_limit)
     if reframed:
-        before = gate(detect_all(source, samples.gate, "ort", trial.threads, reporter, "Running it as exported"))
+        exported = graph.apply(graph.load(source), [runnable_here])
+        before = gate(replace(trial, spec=read_spec(source)).detect(exported, samples.gate, "Running it as exported"))
         cost = f"AP {before.value:.2f} to {before.reference:.2f}" if annotations else f"agreement {before.value:.1f}%"
         reporter.note(f"The new canvas alone changes the boxes ({cost}). The gate compares on the new canvas.")
     return samples, gate

@@ -30,7 +30,9 @@ def detect_probes(model: Path, engine: str, threads: int | None = None, device: 
         assert spec.profile is not None
         for batch in batches(probe_pixels(), spec.framing.on_canvas(spec.profile.usual), lambda _: 1):
             boxes, scores, labels = (output[0] for output in detector.engine.run(batch))
-            found.append(from_candidates(Detections(boxes, scores, labels, spec.class_names), batch.placements[0], 0))
+            found.append(
+                from_candidates(Detections(boxes, scores, labels, spec.class_names), batch.placements[0], 0, None)
+            )
     return found
 
 

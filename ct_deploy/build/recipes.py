@@ -9,6 +9,7 @@ from ct_deploy.build.calibration import Calibration
 from ct_deploy.build.graph import Pass, tidy
 from ct_deploy.build.lowering import lowerable_layers
 from ct_deploy.build.passes.channels_last_heads import finish_heads_channels_last
+from ct_deploy.build.passes.deformable import deformable_to_grid_sample, runnable_here
 from ct_deploy.build.passes.half import layers_that_fit_half, to_half
 from ct_deploy.build.passes.int8_cpu import quantise_for_cpu
 from ct_deploy.build.passes.int8_tensorrt import quantise_for_tensorrt
@@ -52,12 +53,12 @@ def _int8_over_half(model: ir.Model, calibration: Calibration, layers: Collectio
     quantise_for_tensorrt(tidy(model), calibration, layers)
 
 
-_FOR_TENSORRT = [plain_shapes]
+_FOR_TENSORRT = [deformable_to_grid_sample, plain_shapes]
 
 RECIPES = {
-    ("ort", "fp32"): Recipe([transposed_to_subpixel]),
+    ("ort", "fp32"): Recipe([runnable_here, transposed_to_subpixel]),
     ("ort", "int8"): Recipe(
-        [transposed_to_subpixel, stem_on_bytes, finish_heads_channels_last],
+        [runnable_here, transposed_to_subpixel, stem_on_bytes, finish_heads_channels_last],
         Lowering(lambda model, _: lowerable_layers(model), quantise_for_cpu),
     ),
     ("trt", "fp32"): Recipe(_FOR_TENSORRT),

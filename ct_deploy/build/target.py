@@ -24,6 +24,8 @@ def target_spec(source: Path, spec: Spec, options: BuildOptions, reporter: Repor
     precision = options.precision or ("int8" if options.calib else "fp16" if engine == "trt" else "fp32")
     if precision == "int8" and options.calib is None:
         raise DeployError("INT8 needs images to calibrate on. Add --calib FOLDER, or a video.")
+    if not spec.any_size and spec.framing.canvas and options.size not in (None, spec.framing.canvas):
+        raise DeployError(f"{source} was traced at {size_text(spec.framing.canvas)}. Export it again at the new size.")
     framing, profile = spec.framing.on_canvas(options.size) if options.size else spec.framing, None
     if engine == "trt":
         framing, profile = _profile(framing, spec, options, reporter)
@@ -36,7 +38,9 @@ def _profile(framing: Framing, spec: Spec, options: BuildOptions, reporter: Repo
     batch = options.max_batch or 1
     if options.max_size:
         if framing.canvas:
-            raise DeployError(f"The model's canvas is fixed at {size_text(framing.canvas)}. Export it without --size.")
+            raise DeployError(
+                f"The model's canvas is fixed at {size_text(framing.canvas)}. Give --size, or export it without one."
+            )
         smallest, largest = options.min_size or (framing.multiple,) * 2, options.max_size
         for size in smallest, largest:
             framing.on_canvas(size)  # refuses what the network cannot take

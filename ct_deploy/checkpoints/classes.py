@@ -21,6 +21,10 @@ _COCO_RUNS = {
     84: "book,clock,vase,scissors,teddy bear,hair drier,toothbrush",
 }
 COCO_IDS = {name: first + step for first, run in _COCO_RUNS.items() for step, name in enumerate(run.split(","))}
+VOC_NAMES = (
+    *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable", "dog"),
+    *("horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
+)
 
 
 def read_class_names(path: Path, count: int) -> tuple[str, ...]:

@@ -1,44 +1,89 @@
 """Recognise a checkpoint, and give its network and spec."""
 
+from dataclasses import fields, replace
 from pathlib import Path
 
-from ct_deploy.checkpoints import mmdetection
+from ct_deploy.checkpoints import bubbliiiing, mmdetection, xingyizhou
 from ct_deploy.checkpoints.classes import category_ids, numbered_names, read_class_names
-from ct_deploy.checkpoints.reading import Reading
+from ct_deploy.checkpoints.reading import Hints, Reading
 from ct_deploy.checkpoints.unpickling import read_container
-from ct_deploy.checkpoints.weights import find_weights
-from ct_deploy.networks.base import Network
+from ct_deploy.checkpoints.weights import Weights, find_weights
+from ct_deploy.networks.base import Network, Normalisation
 from ct_deploy.runtime.errors import DeployError, listing
 from ct_deploy.runtime.files import sha256_of
 from ct_deploy.runtime.reporter import SILENT, Reporter
 from ct_deploy.runtime.spec import Spec
 
-FRAMEWORKS = [mmdetection]
+FRAMEWORKS = [mmdetection, xingyizhou, bubbliiiing]
+
+_COMMON_HINTS = ("classes", "size", "mean", "std", "rgb")
+_FLAGS = {"classes": "--classes FILE", "size": "--size WxH", "mean": "--mean and --std", "rgb": "--rgb"}
+_OTHER_DETECTORS = {
+    "roi_head": "a two-stage detector, such as Faster R-CNN",
+    "tl_pool": "a CornerNet or CentripetalNet",
+    "t_heats": "an ExtremeNet",
+    "centerness": "an FCOS",
+    "ctrness": "an FCOS",
+    "retina_cls": "a RetinaNet or FSAF",
+    "bbox_head": "another of MMDetection's detectors",
+}
 
 
-def load_checkpoint(path: Path, classes: Path | None = None, reporter: Reporter = SILENT) -> tuple[Network, Spec]:
-    """`classes` is a file of names that replace the checkpoint's own."""
+def load_checkpoint(path: Path, hints: Hints | None = None, reporter: Reporter = SILENT) -> tuple[Network, Spec]:
+    hints = hints or Hints()
     container = read_container(path)
     try:
-        weights = find_weights(container)
+        weights = find_weights(container, reporter)
         framework = next((framework for framework in FRAMEWORKS if framework.recognises(weights)), None)
         if framework is None:
-            parts = listing(list(dict.fromkeys(".".join(key.split(".")[:2]) for key in weights))[::-1])
-            raise DeployError(f"its weights ({parts}) are not those of an MMDetection CenterNet. See docs/export.md.")
-        reading: Reading = framework.read(container, weights)
+            raise _unknown(weights)
+        if stray := [name for name in _given(hints) if name not in (*_COMMON_HINTS, *framework.HINTS)]:
+            raise DeployError(f"{_flag(stray[0])} does not apply to this kind of checkpoint. Leave it out.")
+        reading: Reading = framework.read(container, weights, hints)
     except DeployError as error:
         raise DeployError(f"Cannot use {path}: {error}") from error
     reporter.note(f"Read {path}: {reading.description}, {reading.classes} class{'es' * (reading.classes != 1)}")
-    names = read_class_names(classes, reading.classes) if classes else _recorded_names(reading, reporter)
+    for name, assumption in reading.assumed.items():
+        if name not in _given(hints):
+            reporter.note(f"Assumed {assumption} (change it with {_flag(name)})")
+    _renormalise(reading.network, hints)
+    names = read_class_names(hints.classes, reading.classes) if hints.classes else _recorded_names(reading, reporter)
     return reading.network, Spec(
         family=reading.family,
         class_names=names,
         category_ids=category_ids(names),
-        framing=reading.framing,
+        framing=reading.framing.on_canvas(hints.size) if hints.size else reading.framing,
         top_k=reading.top_k,
+        suppression=reading.suppression,
         training_size=reading.training_size,
         source_sha256=sha256_of(path),
     )
+
+
+def _given(hints: Hints) -> list[str]:
+    return [field.name for field in fields(hints) if getattr(hints, field.name) is not field.default]
+
+
+def _flag(hint: str) -> str:
+    return _FLAGS.get(hint, f"--{hint.replace('_', '-')}")
+
+
+def _unknown(weights: Weights) -> DeployError:
+    kind = next((kind for part, kind in _OTHER_DETECTORS.items() if any(part in key for key in weights)), None)
+    parts = listing(list(dict.fromkeys(".".join(key.split(".")[:2]) for key in weights))[::-1])
+    return DeployError(
+        f"by its weights ({parts}) it is {kind or 'no CenterNet that ct-deploy knows'}. "
+        "docs/checkpoints.md lists what is read, and how to export a CenterNet module of your own."
+    )
+
+
+def _renormalise(network: Network, hints: Hints) -> None:
+    normalisation = network.normalisation
+    if hints.mean is not None or hints.std is not None:
+        if hints.mean is None or hints.std is None:
+            raise DeployError("--mean and --std go together. Give both.")
+        normalisation = Normalisation.as_typed(hints.mean, hints.std, normalisation.rgb)
+    network.set_normalisation(normalisation if hints.rgb is None else replace(normalisation, rgb=hints.rgb))
 
 
 def _recorded_names(reading: Reading, reporter: Reporter) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """What an MMDetection config says about the input: colours, normalisation and framing."""
 
 import re
+import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from ct_deploy.networks.base import Normalisation
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.framing import Framing, Level, Size
 
-_STEPS_WITHOUT_EFFECT = {"LoadAnnotations", "PackDetInputs"}
+_STEPS_WITHOUT_EFFECT = {"Collect", "DefaultFormatBundle", "ImageToTensor", "LoadAnnotations", "PackDetInputs"}
 _LOADING_STEPS = {"LoadImageFromFile", "LoadImageFromNDArray"}
 
 
@@ -32,7 +33,7 @@ class Section:
         value = self.values.get(key)
         if value is None:
             if default is ...:
-                raise DeployError(f"its config lacks {self._name(key)}. Give the checkpoint as training saved it.")
+                raise DeployError(f"its config lacks {self._name(key)}. Give the whole config with --config.")
             return default
         try:
             return msgspec.convert(value, kind)
@@ -54,8 +55,8 @@ class Section:
 
     def unsupported(self, key: str) -> DeployError:
         return DeployError(
-            f"its config has {self._name(key)}={self.values.get(key)!r:.80}, which ct-deploy does not reproduce. "
-            "See docs/export.md for what is supported."
+            f"its config has {self._name(key)}={reprlib.repr(self.values.get(key))}, "
+            "which ct-deploy does not reproduce. See docs/checkpoints.md for what is supported."
         )
 
     def _name(self, key: str) -> str:
@@ -64,32 +65,31 @@ class Section:
 
 def read_normalisation(config: Section) -> Normalisation:
     preprocessor = _preprocessor(config)
-    preprocessor.require(type="DetDataPreprocessor")
     mean, std = (preprocessor.get(key, list[float], [default]) for key, default in (("mean", 0), ("std", 1)))
     if len(mean) not in (1, 3):
         raise preprocessor.unsupported("mean")
     if len(std) not in (1, 3) or not all(std):
         raise preprocessor.unsupported("std")
-    swapped = preprocessor.get("bgr_to_rgb", bool, False) or preprocessor.get("rgb_to_bgr", bool, False)
+    if preprocessor.kind == "Normalize":
+        swapped = preprocessor.get("to_rgb", bool, True)
+    else:
+        preprocessor.require(type="DetDataPreprocessor")
+        swapped = preprocessor.get("bgr_to_rgb", bool, False) or preprocessor.get("rgb_to_bgr", bool, False)
     return Normalisation(tuple((mean * 3)[:3]), tuple((std * 3)[:3]), swapped)
 
 
 def read_framing(config: Section) -> Framing:
     """The test pipeline as a framing rule: an optional `Resize`, then `RandomCenterCropPad`."""
-    dataset = _dataset(config, "test_dataloader") or _dataset(config, "val_dataloader")
-    steps = dataset.sections("pipeline") if dataset else config.sections("test_pipeline", [])
-    if not steps:
-        raise DeployError("its config has no test pipeline. Give a checkpoint that was trained with a test_dataloader.")
     resize: dict[str, Any] = {}
     padding: dict[str, Any] = {}
-    for step in steps:
+    for step in _test_steps(config):
         if step.kind in _LOADING_STEPS:
             step.require(color_type="color")
         elif step.kind == "Resize" and not resize and not padding:
             resize = _read_resize(step)
         elif step.kind == "RandomCenterCropPad" and not padding:
             padding = _read_padding(step)
-        elif step.kind not in _STEPS_WITHOUT_EFFECT:
+        elif step.kind not in _STEPS_WITHOUT_EFFECT and not (step.kind == "Normalize" and padding):
             raise step.unsupported("type")
     if not padding:
         raise DeployError("its test pipeline has no RandomCenterCropPad, without which MMDetection cannot run it.")
@@ -102,18 +102,43 @@ def read_framing(config: Section) -> Framing:
 def read_training_size(config: Section) -> Size | None:
     """The size of the last resize or crop in training. Only a hint, so a pipeline that hides it is no error."""
     try:
-        dataset = _dataset(config, "train_dataloader")
+        dataset = _dataset(config, "train_dataloader") or _dataset(config.section("data", {}), "train")
         steps = dataset.sections("pipeline") if dataset else []
-        sizes: list[Size | None] = [step.get(key, Size, None) for step in steps for key in ("crop_size", "scale")]
+        sizes: list[Size | None] = [
+            step.get(key, Size, None) for step in steps for key in ("crop_size", "scale", "img_scale")
+        ]
     except DeployError:
         return None
     return next(filter(None, reversed(sizes)), None)
 
 
 def _preprocessor(config: Section) -> Section:
-    """The model's own, or else the one at the top, which mmengine's runner hands to it."""
-    model = config.section("model")
-    return (model if model.values.get("data_preprocessor") is not None else config).section("data_preprocessor")
+    """The model's own, or the one at the top, which mmengine's runner hands to it. In version 2, `Normalize`."""
+    for holder in config.section("model"), config:
+        if holder.values.get("data_preprocessor") is not None:
+            return holder.section("data_preprocessor")
+    normalising = [step for step in _test_steps(config) if step.kind == "Normalize"]
+    return normalising[0] if normalising else config.section("data_preprocessor")
+
+
+def _test_steps(config: Section) -> list[Section]:
+    """The test pipeline, with version 2's wrapper opened and its settings handed to the steps inside."""
+    dataset = _dataset(config, "test_dataloader") or _dataset(config, "val_dataloader")
+    dataset = dataset or _dataset(config.section("data", {}), "test")
+    steps = []
+    for step in dataset.sections("pipeline") if dataset else config.sections("test_pipeline", []):
+        if step.kind != "MultiScaleFlipAug":
+            steps.append(step)
+            continue
+        step.require(flip=False)
+        scale = step.values.get("img_scale")
+        scale = scale[0] if isinstance(scale, tuple) and len(scale) == 1 else scale
+        scaling = {"scale": scale, "scale_factor": step.values.get("scale_factor")}
+        inner = [one for one in step.sections("transforms") if one.kind != "RandomFlip"]
+        steps += [Section(one.path, {"keep_ratio": True, **one.values, **scaling}) for one in inner]
+    if not steps:
+        raise DeployError("its config has no test pipeline. Give one that has with --config.")
+    return steps
 
 
 def _dataset(config: Section, loader: str) -> Section | None:

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import safetensors.torch
 import torch
 
 from ct_deploy.runtime.errors import DeployError, first_line
@@ -66,6 +67,8 @@ def read_container(path: Path) -> Any:
     """The object that was saved, with its tensors on the CPU and `Inert` in place of foreign objects."""
     with opened(path, "checkpoint", MAX_MEGABYTES) as file:
         try:
+            if _is_safetensors(file):
+                return safetensors.torch.load_file(path)
             _check_kind(file)
             file.seek(0)
             with warnings.catch_warnings():
@@ -79,6 +82,13 @@ def read_container(path: Path) -> Any:
             ) from error
 
 
+def _is_safetensors(file: BinaryIO) -> bool:
+    """It starts with the length of a JSON header."""
+    start = file.read(9)
+    file.seek(0)
+    return start[4:] == b"\0\0\0\0{"
+
+
 def _check_kind(file: BinaryIO) -> None:
     """Let only `torch.save`'s two formats through: `torch.load` hands others to loaders that we do not control."""
     start = file.read(512)
@@ -89,6 +99,8 @@ def _check_kind(file: BinaryIO) -> None:
         file.seek(0)
         if not zipfile.is_zipfile(file):
             raise EOFError("the archive has no end")
+        if not any(name.endswith("data.pkl") for name in zipfile.ZipFile(file).namelist()):
+            raise DeployError("it is a zip archive of other files. Unpack it, and give the checkpoint inside")
         file.seek(0)
         if "constants.pkl" in torch._C.PyTorchFileReader(file).get_all_records():
             raise DeployError("it is a TorchScript program. Give the checkpoint that training saved")

@@ -9,7 +9,7 @@ from ct_deploy.cli.options import Device, Engine, JsonFile, Threads, is_stdout, 
 from ct_deploy.cli.terminal import TerminalReporter, complain, say
 from ct_deploy.runtime.detections import Detections
 from ct_deploy.runtime.detector import DEFAULT_THRESHOLD, Detector
-from ct_deploy.runtime.drawing import Album
+from ct_deploy.runtime.drawing import Album, draw
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.sources import Picture, media_paths, pictures
 
@@ -23,13 +23,16 @@ def command(
         float | None, typer.Option(min=0, max=1, metavar="IOU", help="Drop boxes that overlap a better one by more.")
     ] = None,
     json_file: JsonFile = None,
-    draw: Annotated[Path | None, typer.Option(metavar="DIR", help="Save each picture with its boxes.")] = None,
+    canvases: Annotated[Path | None, typer.Option(metavar="DIR", help="Save what the network sees.")] = None,
+    drawn: Annotated[
+        Path | None, typer.Option("--draw", metavar="DIR", help="Save each picture with its boxes.")
+    ] = None,
     threads: Threads = None,
     device: Device = None,
 ) -> None:
     """Find the objects in images, folders and videos."""
     paths = [path for source in sources for path in media_paths(source)]
-    album = Album(draw, paths) if draw else None
+    album, canvas_album = (Album(folder, paths) if folder else None for folder in (drawn, canvases))
     failures = 0
 
     def readable() -> Iterator[Picture]:
@@ -47,7 +50,9 @@ def command(
             found = found if nms is None else found.nms(nms)
             write({**picture.to_record(), "detections": found.to_records()})
             if album:
-                album.add(picture, found)
+                album.add(picture, draw(picture.pixels, found), "boxes.jpg")
+            if canvas_album:
+                canvas_album.add(picture, detector.spec.framing.frame(picture.pixels)[0][0], "canvas.png")
             if not is_stdout(json_file):
                 say(f"{picture}: {_counts(found)}")
     if failures:

@@ -18,6 +18,8 @@ def spec_rows(path: Path, spec: Spec) -> list[tuple[str, str]]:
         ("cost", _cost(spec.framing)),
         ("checkpoint", f"sha256 {spec.source_sha256}"),
     ]
+    if suppression := spec.suppression:
+        rows.append(("suppression", f"NMS at an IoU of {suppression.iou:g}, on scores from {suppression.min_score:g}"))
     if spec.profile:
         rows.append(("takes", spec.profile.describe()))
         rows.append(

@@ -14,18 +14,20 @@ from torch.export import Dim
 
 from ct_deploy import __version__
 from ct_deploy.build.graph import CONVOLUTIONS, MAPS_KEY, apply, operand
+from ct_deploy.build.passes.batch_norm import fold_batch_norm
 from ct_deploy.build.passes.canvas import fix_canvas
 from ct_deploy.build.passes.input_scaling import fold_input_scaling
 from ct_deploy.build.passes.sparse_heads import read_heads_at_peaks
 from ct_deploy.networks.base import Network
 from ct_deploy.runtime.engines.ort import import_onnxruntime
+from ct_deploy.runtime.errors import DeployError, first_line
 from ct_deploy.runtime.spec import INPUT, OUTPUTS, Spec
 
 # The newest that TensorRT 10.3 parses.
 OPSET = 20
 IR_VERSION = 10
 
-PASSES = [fold_input_scaling, read_heads_at_peaks]
+PASSES = [fold_batch_norm, fold_input_scaling, read_heads_at_peaks]
 
 
 class Whole(nn.Module):
@@ -41,29 +43,33 @@ class Whole(nn.Module):
 
 
 def trace(network: Network, spec: Spec) -> ir.Model:
-    import_onnxruntime()  # before onnxsim does, with telemetry on
-    import onnxsim
-
+    multiple, any_size = spec.framing.multiple, spec.any_size
     # Sides that differ, and no map with a side of 1, or the tracer would assume as much of every input.
-    multiple = spec.framing.multiple
-    example = torch.zeros(2, 2 * multiple, 3 * multiple, 3, dtype=torch.uint8)
+    width, height = (3 * multiple, 2 * multiple) if any_size or not spec.framing.canvas else spec.framing.canvas
+    example = torch.zeros(2, height, width, 3, dtype=torch.uint8)
+    sides = {1: multiple * Dim("rows"), 2: multiple * Dim("columns")} if any_size else {}
     with quiet(), torch.no_grad():
-        maps = [f"{name}_map" for name in network(network.normalise(example))]
-        program = torch.onnx.export(
-            Whole(network, spec.top_k).eval(),
-            (example,),
-            dynamo=True,
-            opset_version=OPSET,
-            input_names=[INPUT],
-            output_names=[*OUTPUTS, *maps],
-            dynamic_shapes=({0: Dim("batch"), 1: multiple * Dim("rows"), 2: multiple * Dim("columns")},),
-            verbose=False,
-        )
+        maps = [f"{name}_map" for name in network(network.normalise(example[:1]))]
+        try:
+            program = torch.onnx.export(
+                Whole(network, spec.top_k).eval(),
+                (example,),
+                dynamo=True,
+                opset_version=OPSET,
+                input_names=[INPUT],
+                output_names=[*OUTPUTS, *maps],
+                dynamic_shapes=({0: Dim("batch"), **sides},),
+                optimize=False,
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            reason = first_line(error.__cause__ or error)
+            raise DeployError(
+                f"PyTorch cannot trace the network ({reason}). Keep its forward to tensor operations."
+            ) from error
         assert program is not None
         _name_layers(program.model)
-        # The exporter's notes hold stack traces, with paths on this machine.
-        common.ClearMetadataAndDocStringPass()(program.model)
-        model = ir.from_proto(onnxsim.simplify(program.model_proto)[0])
+        model = _simplified(program)
     for _ in maps:
         model.graph.outputs.pop()
     model.metadata_props.clear()
@@ -77,10 +83,32 @@ def trace(network: Network, spec: Spec) -> ir.Model:
     return model
 
 
+def _simplified(program: torch.onnx.ONNXProgram) -> ir.Model:
+    """The optimisers see the kernels as inputs, since they would copy them many times over."""
+    import_onnxruntime()  # before onnxsim does, with telemetry on
+    import onnxsim
+
+    graph, kernels = program.model.graph, {}
+    for name, value in list(graph.initializers.items()):
+        if value.const_value is not None and len(value.const_value.shape) == 4 and value.const_value.size > 3:
+            kernels[name], value.const_value = value.const_value, None
+            del graph.initializers[name]
+            graph.inputs.append(value)
+    program.optimize()
+    # The exporter's notes hold stack traces, with paths on this machine.
+    common.ClearMetadataAndDocStringPass()(program.model)
+    model = ir.from_proto(onnxsim.simplify(program.model_proto)[0])
+    while len(model.graph.inputs) > 1:
+        value = model.graph.inputs.pop()
+        value.const_value = kernels[str(value.name)]
+        model.graph.register_initializer(value)
+    return model
+
+
 def _name_layers(model: ir.Model) -> None:
     """Name each convolution after its module, which is how the gate reports it."""
     for node in model.graph:
-        if node.op_type in CONVOLUTIONS:
+        if node.op_type in (*CONVOLUTIONS, "DeformConv"):
             node.name = str(operand(node, 1).name).removeprefix("network.").removesuffix(".weight")
 
 

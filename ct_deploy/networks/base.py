@@ -1,9 +1,12 @@
 """What export needs from a network of any family."""
 
+import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+
+from ct_deploy.runtime.errors import DeployError
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,23 @@ class Normalisation:
     std: tuple[float, ...]
     rgb: bool
 
+    @staticmethod
+    def of_unit(mean: tuple[float, ...], std: tuple[float, ...], rgb: bool) -> "Normalisation":
+        """From numbers for pixels from 0 to 1."""
+        return Normalisation(tuple(255 * level for level in mean), tuple(255 * level for level in std), rgb)
+
+    @staticmethod
+    def as_typed(mean: tuple[float, ...], std: tuple[float, ...], rgb: bool) -> "Normalisation":
+        """From a user's numbers. They are for pixels from 0 to 1 if all of them are below 1."""
+        if len(mean) != 3 or len(std) != 3 or not all(0 < level < 1e6 for level in std) or not math.isfinite(sum(mean)):
+            raise DeployError("A mean and a std are three numbers each, and the std's are above 0. Check both.")
+        if max(mean) < 1 and max(std) == 1:
+            raise DeployError(
+                "With a std of 1, it is unclear whether the network sees pixels from 0 to 1 or to 255. For 0 to 1, "
+                "multiply the mean and the std by 255. For 0 to 255, give a std of 1.000001."
+            )
+        return Normalisation.of_unit(mean, std, rgb) if max(*mean, *std) < 1 else Normalisation(mean, std, rgb)
+
 
 class Network(nn.Module):
     """`forward` turns normalised images (N, 3, H, W) into named dense maps, and `decode` turns those into boxes."""
@@ -23,7 +43,10 @@ class Network(nn.Module):
 
     def __init__(self, normalisation: Normalisation) -> None:
         super().__init__()
-        self.rgb = normalisation.rgb
+        self.set_normalisation(normalisation)
+
+    def set_normalisation(self, normalisation: Normalisation) -> None:
+        self.normalisation, self.rgb = normalisation, normalisation.rgb
         for name, values in ("mean", normalisation.mean), ("std", normalisation.std):
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32).view(1, 3, 1, 1), persistent=False)
 

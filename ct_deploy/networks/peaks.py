@@ -10,7 +10,9 @@ _NO_PEAK = -1e4
 _EARLIER_NEIGHBOURS = ((-1, -1), (-1, 0), (-1, 1), (0, -1))
 
 
-def top_peaks(heatmap: Tensor, top_k: int, window: int, fewest_cells: int) -> tuple[Tensor, Tensor, Tensor]:
+def top_peaks(
+    heatmap: Tensor, top_k: int, window: int, fewest_cells: int, one_class_per_cell: bool = False
+) -> tuple[Tensor, Tensor, Tensor]:
     """The best local maxima of logits (N, C, H, W): scores, cells (row * W + column) and labels, each (N, K).
 
     Scores fall, and are 0 where there is no peak left. No map has fewer than `fewest_cells` cells.
@@ -22,10 +24,15 @@ def top_peaks(heatmap: Tensor, top_k: int, window: int, fewest_cells: int) -> tu
         # An arithmetic mask: Equal and Where on the whole map cost more than the top-k itself.
         maxima = _flat(functional.max_pool2d(heatmap, window, stride=1, padding=window // 2))
         candidates = logits + (logits - maxima) * _PENALTY
-    if classes * fewest_cells < top_k:  # TensorRT needs a constant K, so the map must be long enough for it
+    per_cell = 1 if one_class_per_cell else classes
+    if one_class_per_cell:
+        candidates, best_class = candidates.view(batch, -1, classes).max(dim=2)
+    if per_cell * fewest_cells < top_k:  # TensorRT needs a constant K, so the map must be long enough for it
         candidates = torch.cat([candidates, candidates.new_full((batch, top_k), 2 * _NO_PEAK)], dim=1)
     values, places = candidates.topk(top_k)
-    places = places.clamp(max=height * width * classes - 1)
+    places = places.clamp(max=height * width * per_cell - 1)
+    if one_class_per_cell:
+        places = places * classes + best_class.gather(1, places)
     is_peak = values > _NO_PEAK
     if window > 1:
         is_peak = is_peak & _leads_its_plateau(logits, places, values, width, classes)

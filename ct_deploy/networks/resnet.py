@@ -3,6 +3,8 @@
 from torch import Tensor, nn
 from torchvision.models.resnet import BasicBlock, Bottleneck
 
+from ct_deploy.networks.blocks import projection
+
 STAGES = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
 
 
@@ -12,12 +14,15 @@ class ResNet(nn.Module):
     In caffe style a bottleneck strides in its first convolution, not its second. The weights look the same.
     """
 
-    def __init__(self, depth: int, width: int = 64, stem_width: int = 64, caffe_style: bool = False) -> None:
+    def __init__(
+        self, depth: int, width: int = 64, stem_width: int = 64, caffe_style: bool = False, ceil_pool: bool = False
+    ) -> None:
         super().__init__()
+        self.depth = depth
         self.conv1 = nn.Conv2d(3, stem_width, 7, stride=2, padding=3, bias=False)
         self.bn1 = nn.BatchNorm2d(stem_width)
         self.relu = nn.ReLU(inplace=True)
-        self.maxpool = nn.MaxPool2d(3, stride=2, padding=1)
+        self.maxpool = nn.MaxPool2d(3, stride=2, padding=0 if ceil_pool else 1, ceil_mode=ceil_pool)
         self.channels = stem_width
         block = BasicBlock if depth < 50 else Bottleneck
         for stage, count in enumerate(STAGES[depth]):
@@ -32,12 +37,7 @@ class ResNet(nn.Module):
 
     def _block(self, kind: type[BasicBlock | Bottleneck], width: int, stride: int, caffe_style: bool) -> nn.Module:
         inputs, self.channels = self.channels, width * kind.expansion
-        shortcut = None
-        if stride != 1 or inputs != self.channels:
-            shortcut = nn.Sequential(
-                nn.Conv2d(inputs, self.channels, 1, stride, bias=False), nn.BatchNorm2d(self.channels)
-            )
-        block = kind(inputs, width, stride, shortcut)
+        block = kind(inputs, width, stride, projection(inputs, self.channels, stride))
         if caffe_style and kind is Bottleneck:
             block.conv1.stride, block.conv2.stride = block.conv2.stride, block.conv1.stride
         return block

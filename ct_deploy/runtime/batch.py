@@ -28,7 +28,7 @@ class Batch:
         for index, (frame, placement) in enumerate(zip(self.frames, self.placements, strict=True)):
             if not isinstance(frame, GpuFrame):
                 placement.draw(frame, canvases[index])
-            elif not leave_on_gpu or placement.scaled != placement.image:
+            elif not leave_on_gpu or not placement.is_copy:
                 placement.draw(frame.download(), canvases[index])  # the same resize, so the same boxes
             else:
                 if placement.scaled != placement.canvas:

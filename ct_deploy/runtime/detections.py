@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ct_deploy.runtime.framing import Placement, Size
+from ct_deploy.runtime.spec import Suppression
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,13 +58,16 @@ class Detections:
         ]
 
 
-def from_candidates(candidates: Detections, placement: Placement, threshold: float) -> Detections:
+def from_candidates(
+    candidates: Detections, placement: Placement, threshold: float, suppression: Suppression | None
+) -> Detections:
     """Turn the graph's K rows for one canvas into the image's detections."""
+    threshold = max(threshold, suppression.min_score) if suppression else threshold
     # Scores fall, and a row that scores 0 is padding.
     rows = slice(np.count_nonzero(candidates.scores >= threshold if threshold > 1e-30 else candidates.scores > 0))
     boxes = placement.to_image(candidates.boxes[rows])
     found = Detections(boxes, candidates.scores[rows], candidates.labels[rows], candidates.class_names)
-    return found.clipped(placement.image)
+    return (found.nms(suppression.iou) if suppression else found).clipped(placement.image)
 
 
 def overlaps(first: NDArray[np.float32], second: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -68,7 +68,7 @@ class Detector:
         several = isinstance(images, list | tuple)
         engine, names = self.engine, self.spec.class_names
         found = [
-            from_candidates(Detections(boxes, scores, labels, names), placement, threshold)
+            from_candidates(Detections(boxes, scores, labels, names), placement, threshold, self.spec.suppression)
             for batch in batches(
                 cast(Sequence[ImageInput], images if several else [images]), self.spec.framing, engine.batch_limit
             )

@@ -45,16 +45,14 @@ class Album:
                 f"{folder} holds some of the sources, so drawings would mix with them. Choose another folder."
             )
 
-    def add(self, picture: Picture, found: Detections) -> None:
+    def add(self, picture: Picture, pixels: Pixels, ending: str) -> None:
+        """`ending`, such as "boxes.jpg", also keeps the file from replacing an original of the same name."""
         path = self._folder / picture.path.absolute().parent.resolve().relative_to(self._root) / picture.path.name
-        # The ending keeps a drawing from replacing an original of the same name.
         path = (
-            path.with_name(f"{path.name}.boxes.jpg")
-            if picture.frame is None
-            else path / f"{picture.frame:06}.boxes.jpg"
+            path.with_name(f"{path.name}.{ending}") if picture.frame is None else path / f"{picture.frame:06}.{ending}"
         )
         with staged(path) as draft:
-            draft.write_bytes(cv2.imencode(path.suffix, draw(picture.pixels, found))[1].tobytes())
+            draft.write_bytes(cv2.imencode(path.suffix, pixels)[1].tobytes())
 
 
 def _colour(label: int) -> tuple[float, ...]:

@@ -15,7 +15,9 @@ Pixels: TypeAlias = NDArray[np.uint8]
 Side: TypeAlias = Annotated[int, Meta(ge=1, le=1 << 16)]
 Size: TypeAlias = tuple[Side, Side]
 Level: TypeAlias = Annotated[int, Meta(ge=0, le=255)]
+Resampler: TypeAlias = Literal["linear", "pillow-bicubic"]
 
+_WARP_LIMIT = 32_000  # OpenCV 4 keeps a warp's coordinates in 16 bits
 DEFAULT_MAX_AREA = 2048 * 1152
 AREA_LIMIT = 8192 * 8192
 
@@ -29,19 +31,39 @@ class Placement:
     canvas: Size
     corner: tuple[int, int]
     pad_colour: tuple[int, int, int]
+    resampler: Resampler = "linear"
+    warp: tuple[float, float, float] | None = None
+    """A scale and a shift in x and y, where the image is warped to a place between pixels."""
+
+    @property
+    def is_copy(self) -> bool:
+        """Whether the image's pixels go onto the canvas unchanged."""
+        return self.scaled == self.image and self.warp in (None, (1, *self.corner))
 
     def draw(self, image: Pixels, canvas: Pixels) -> None:
         """Fill `canvas` (H, W, 3) with `image` and the padding round it."""
-        if self.scaled != self.image:
-            image = np.asarray(cv2.resize(image, self.scaled, interpolation=cv2.INTER_LINEAR))
+        if self.warp is not None:
+            matrix = np.array([[self.warp[0], 0, self.warp[1]], [0, self.warp[0], self.warp[2]]])
+            cv2.warpAffine(image, matrix, self.canvas, canvas, cv2.INTER_LINEAR, borderValue=self.pad_colour)
+            return
+        if self.scaled != self.image and self.resampler == "pillow-bicubic":
+            from PIL import Image  # OpenCV's cubic has another kernel, and does not widen it when shrinking
+
+            image = np.asarray(Image.fromarray(image).resize(self.scaled, Image.Resampling.BICUBIC))
         left, top = self.corner
-        right, bottom = self.canvas[0] - self.scaled[0] - left, self.canvas[1] - self.scaled[1] - top
-        # ISOLATED: where the image is a view of a larger one, OpenCV must not pad with its neighbours.
-        border = cv2.BORDER_CONSTANT | cv2.BORDER_ISOLATED
-        cv2.copyMakeBorder(image, top, bottom, left, right, border, dst=canvas, value=self.pad_colour)
+        right, bottom = left + self.scaled[0], top + self.scaled[1]
+        if size_of(image) == self.scaled:
+            canvas[top:bottom, left:right] = image
+        else:
+            cv2.resize(image, self.scaled, canvas[top:bottom, left:right], interpolation=cv2.INTER_LINEAR)
+        for strip in canvas[:top], canvas[bottom:], canvas[top:bottom, :left], canvas[top:bottom, right:]:
+            if strip.size:
+                cv2.rectangle(strip, (0, 0), size_of(strip), self.pad_colour, cv2.FILLED)
 
     def to_image(self, boxes: NDArray[np.float32]) -> NDArray[np.float32]:
         """Boxes (n, 4) in canvas pixels as boxes in the image's pixels, not yet clipped."""
+        if self.warp is not None:
+            return (boxes - np.array(self.warp[1:] * 2, np.float32)) / np.float32(self.warp[0])
         factor = (self.image[0] / self.scaled[0], self.image[1] / self.scaled[1])
         return (boxes - np.array(self.corner * 2, np.float32)) * np.array(factor * 2, np.float32)
 
@@ -52,8 +74,11 @@ class Framing:
 
     multiple: Side = 32
     """The canvas's sides are multiples of this."""
-    resize: Literal["none", "fit", "stretch"] = "none"
-    """`fit` keeps the shape and meets `target`, whichever way up the image is; `stretch` gives `target` exactly."""
+    resize: Literal["none", "fit", "stretch", "warp"] = "none"
+    """`fit` keeps the shape and meets `target`, whichever way up the image is; `stretch` gives `target` exactly.
+
+    `warp` fits a fixed canvas by one affine map, with no rounding and no half-pixel correction.
+    """
     target: Size | None = None
     always_pad: bool = False
     """A side that is already a multiple grows to the next one."""
@@ -63,10 +88,13 @@ class Framing:
     """The one canvas of a fixed-size model."""
     max_area: Annotated[int, Meta(ge=1, le=AREA_LIMIT)] = DEFAULT_MAX_AREA
     """Without a fixed canvas, an image is scaled down until its canvas has at most this many pixels."""
+    resampler: Resampler = "linear"
 
     def __post_init__(self) -> None:
         if (self.resize == "none") != (self.target is None):
             raise ValueError("a resize needs a target, and a target needs a resize")
+        if self.resize == "warp" and self.canvas is None:
+            raise ValueError("a warp needs a fixed canvas")
         if self.max_area < (2 * self.multiple) ** 2:
             raise ValueError("max_area leaves no room for an image")
 
@@ -89,7 +117,11 @@ class Framing:
             scaled = self._capped(self._resized(image))
             canvas = self.padded(scaled)
         corner = (canvas[0] // 2 - scaled[0] // 2, canvas[1] // 2 - scaled[1] // 2)
-        return Placement(image, scaled, canvas, corner, self.pad_colour)
+        warp = None
+        if self.resize == "warp" and max(image) < _WARP_LIMIT:
+            factor = min(canvas[0] / image[0], canvas[1] / image[1])
+            warp = (factor, (canvas[0] - factor * image[0]) / 2, (canvas[1] - factor * image[1]) / 2)
+        return Placement(image, scaled, canvas, corner, self.pad_colour, self.resampler, warp)
 
     def frame(self, image: Pixels) -> tuple[Pixels, Placement]:
         """A new batch (1, H, W, 3) that holds `image`, and where it sits."""
@@ -100,8 +132,8 @@ class Framing:
 
     def describe(self) -> str:
         if self.canvas is not None:
-            how = {"none": "shrunk if larger and centred on", "fit": "letterboxed onto", "stretch": "stretched onto"}
-            return f"{how[self.resize]} a fixed canvas of {size_text(self.canvas)}"
+            how = {"none": "shrunk if larger and centred on", "stretch": "stretched onto"}
+            return f"{how.get(self.resize, 'letterboxed onto')} a fixed canvas of {size_text(self.canvas)}"
         verb = "fitted into" if self.resize == "fit" else "stretched to"
         scaling = "not resized" if self.target is None else f"{verb} {size_text(self.target)}"
         which = "the next" if self.always_pad else "a"

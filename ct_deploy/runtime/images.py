@@ -31,7 +31,7 @@ def load_image(image: ImageInput) -> Pixels:
             return _decode(file.read(), str(image))
     if isinstance(image, bytes | bytearray | memoryview):
         return _decode(bytes(image), "The data")
-    # Whoever holds a PIL image has imported PIL, so we need not depend on it.
+    # Whoever holds a PIL image has imported PIL, so others need not wait for that.
     if "PIL.Image" in sys.modules and isinstance(image, sys.modules["PIL.Image"].Image):
         return _from_pil(image)
     raise DeployError(

@@ -22,6 +22,14 @@ Precision: TypeAlias = Literal["fp32", "fp16", "int8"]
 
 
 @dataclass(frozen=True)
+class Suppression:
+    """What the family does to its candidates on the host, before they are clipped."""
+
+    iou: Annotated[float, Meta(ge=0, le=1)]
+    min_score: Annotated[float, Meta(ge=0, le=1)] = 0.0
+
+
+@dataclass(frozen=True)
 class Proof:
     """How far the exported graph's detections were from PyTorch's."""
 
@@ -95,6 +103,9 @@ class Spec:
     category_ids: tuple[int, ...] | None = None
     """Each class's COCO category id, where known."""
     training_size: Size | None = None
+    any_size: bool = True
+    """Whether the graph would also run on canvases other than a fixed one."""
+    suppression: Suppression | None = None
     precision: Precision = "fp32"
     engine: str | None = None
     """The engine that the artifact was tuned for. None is a portable export."""

@@ -5,6 +5,7 @@ import torch
 
 from ct_deploy.checkpoints.config_text import parse_config
 from ct_deploy.checkpoints.loader import load_checkpoint
+from ct_deploy.checkpoints.reading import Hints
 
 
 @pytest.fixture(scope="session")
@@ -29,6 +30,6 @@ def load(container, config, tmp_path):
         if "cfg" in container.get("meta", {}):
             container["meta"]["cfg"] = "\n".join(f"{name} = {value!r}" for name, value in config.items())
         torch.save(container, tmp_path / "edited.pth")
-        return load_checkpoint(tmp_path / "edited.pth", **options)
+        return load_checkpoint(tmp_path / "edited.pth", Hints(**options))
 
     return save_and_load

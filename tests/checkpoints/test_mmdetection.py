@@ -54,7 +54,7 @@ def test_a_wrong_weight_is_named(load, container, key, value, message):
 
 def test_another_kind_of_model_is_named(load, container):
     container["state_dict"] = {"roi_head.fc.weight": torch.ones(1)}
-    with pytest.raises(DeployError, match=r"roi_head.fc"):
+    with pytest.raises(DeployError, match=r"roi_head.fc.*two-stage"):
         load()
 
 
@@ -63,7 +63,7 @@ def test_another_kind_of_model_is_named(load, container):
     [
         (lambda config: config["model"]["backbone"].update(dilations=(1, 1, 1, 2)), "model.backbone.dilations"),
         (lambda config: config["model"]["backbone"].update(type="ResNeXt"), "ResNeXt"),
-        (lambda config: config["model"]["backbone"].update(depth=34), "lacks the weights backbone.layer1.2"),
+        (lambda config: config["model"]["backbone"].update(depth=34), "ResNet-18, and its config is not"),
         (lambda config: config["model"]["backbone"].update(norm_cfg={"type": "BN", "eps": 1e-3}), "eps"),
         (lambda config: config["model"]["data_preprocessor"].update(mean=range(3)), "mean=<code"),
         (lambda config: config["model"]["data_preprocessor"].update(pad_size_divisor=64), "pad_size_divisor"),

@@ -75,8 +75,13 @@ def test_what_is_not_a_whole_checkpoint(made, tmp_path, spoil, message):
 
 def test_a_config_is_parsed_and_never_run(tmp_path):
     writes = f"open({str(tmp_path / 'marker')!r}, 'w')"
-    text = f"a = dict(b=[1, -2.5], c={{'d': None}})\r\nids = range(8)\n{writes}\np = 'C:\\data'"
-    assert parse_config(text) == {"a": {"b": (1, -2.5), "c": {"d": None}}, "ids": Code(2), "p": "C:\\data"}
+    text = f"a = dict(b=[1, -2.5], c={{'d': None}})\r\nids = range(8)\nw = {writes}\np = 'C:\\data'"
+    assert parse_config(text) == {
+        "a": {"b": (1, -2.5), "c": {"d": None}},
+        "ids": Code(2),
+        "w": Code(3),
+        "p": "C:\\data",
+    }
     assert not (tmp_path / "marker").exists()
 
 

@@ -25,7 +25,10 @@ def test_a_bad_file_is_reported_and_the_rest_go_on(made, command):
     Path("in/a.jpg").write_text("not a picture")
     for name in "in/b.png", "in/sub/b.png":
         cv2.imwrite(name, lit((64, 64), (8, 8)))
-    printed = command("detect", made / "lamp1.onnx", "in", "--json", "out.jsonl", "--draw", "drawn", status=1)
+    printed = command(
+        "detect", made / "lamp1.onnx", "in", "--json", "out.jsonl", "--draw", "drawn", "--canvases", "seen", status=1
+    )
+    assert (cv2.imread("seen/b.png.canvas.png") == lit((64, 64), (8, 8))).all()
     assert "a.jpg" in printed.error
     assert printed.out.splitlines() == [f"{Path(name)}: 1 lamp 0" for name in ("in/b.png", "in/sub/b.png")]
     assert [len(json.loads(line)["detections"]) for line in Path("out.jsonl").read_text().splitlines()] == [1, 1]
@@ -95,6 +98,6 @@ def test_wrong_usage_is_one_line_and_status_2(command, arguments):
 
 
 def test_a_missing_extra_gives_the_line_that_installs_it(made, command, monkeypatch):
-    monkeypatch.delitem(sys.modules, "ct_deploy.build.builder", raising=False)
+    monkeypatch.delitem(sys.modules, "ct_deploy.build.preparing", raising=False)
     monkeypatch.setitem(sys.modules, "onnx_ir", None)
     assert "pip install '.[build]'" in command("build", made / "toy.onnx", status=1).error

@@ -1,9 +1,11 @@
 """Real checkpoints, against the detections and the AP of the frameworks that trained them."""
 
 import json
+import os
 import subprocess
 import sys
 
+import cv2
 import pytest
 
 from ct_deploy import Detector
@@ -16,12 +18,24 @@ from ct_deploy.runtime.framing import size_of
 from ct_deploy.runtime.images import load_image
 from tests.support.helpers import assert_matches_upstream
 
-CASES = ["mmdet_centernet_r18", "mmdet_centernet_r18_training"]
+CASES = [
+    "mmdet_centernet_r18",
+    "mmdet_centernet_r18_training",
+    "mmdet_centernet_r18_dcnv2",
+    "mmdet2_centernet_r18_dcnv2",
+    "bubbliiiing_resnet50_voc",
+]
+CASES += [
+    f"xingyizhou_{name}"
+    for name in ("res_18", "res_50", "resdcn_18", "resdcn_18_pascal", "resdcn_101", "dla_34", "dlav0_34", "hourglass")
+]
 
 
 def assert_all_match(model, expected, folder):
     with Detector(model) as detector:
-        for name, theirs in expected.get("uint8_canvas", expected["images"]).items():
+        for name, theirs in expected.get(
+            "uint8_canvas", expected.get(f"opencv{cv2.__version__[0]}", expected["images"])
+        ).items():
             image = load_image(folder / name)
             assert_matches_upstream(detector.detect(image, threshold=0), theirs, size_of(image))
 
@@ -32,7 +46,22 @@ def test_conformance_case(outside_data, tmp_path, case):
     subprocess.run([sys.executable, kit / "checkpoint.py", kit / "cases" / case, tmp_path / "m.pth"], check=True)
     model = export(tmp_path / "m.pth", tmp_path / "m.onnx")
     assert_all_match(model, json.loads((kit / "cases" / case / "expected.json").read_text()), kit / "images")
-    assert read_spec(model).category_ids[-1] == 90
+    assert read_spec(model).class_names[-1] in ("toothbrush", "tvmonitor")
+    if os.environ.get("CT_DEPLOY_TEST_EVERY_BUILD"):  # seeded weights say nothing about accuracy, so no limit
+        pictures = {"calib": outside_data / "data/formats/misc", "size": (128, 128), "min_agreement": 0}
+        for engine, precision in ("trt", "fp16"), ("trt", "int8"), ("ort", "int8"):
+            options = BuildOptions(engine, precision, **pictures)
+            assert read_spec(build(model, tmp_path / f"{engine}-{precision}", options)).verdict.lowered_share > 0.5
+    for file in tmp_path.iterdir():  # up to 1.5 GB, which pytest would keep
+        file.unlink()
+
+
+def test_keep_res(outside_data, tmp_path):
+    kit = outside_data / "conformance"
+    case = kit / "cases/xingyizhou_res_18"
+    subprocess.run([sys.executable, kit / "checkpoint.py", case, tmp_path / "m.pth"], check=True)
+    expected = {"images": json.loads((case / "expected.json").read_text())["keep_res"]}
+    assert_all_match(export(tmp_path / "m.pth", tmp_path / "m.onnx", keep_res=True), expected, kit / "images")
 
 
 @pytest.mark.parametrize("name", ["bccd", "people"])

@@ -46,6 +46,16 @@ def test_any_image_fits_its_canvas_and_its_corners_map_back(rule):
         np.testing.assert_allclose(back[0], [0, 0, *size], rtol=1e-5)
 
 
+@pytest.mark.parametrize("size", [(333, 217), (50, 2000), (512, 512), (40_000, 90)])
+def test_a_warp_puts_a_mark_where_its_box_comes_back(size):
+    image = np.zeros((size[1], size[0], 3), np.uint8)
+    image[:, : size[0] // 2] = 255
+    canvas, place = Framing(resize="warp", target=(512, 512), canvas=(512, 512)).frame(image)
+    edge = np.flatnonzero(canvas[0, :, :, 0].max(axis=0) > 127)[-1] + 1
+    assert place.to_image(np.float32([[edge, 0, edge, 0]]))[0, 0] == pytest.approx(size[0] / 2, abs=max(size) / 400 + 1)
+    assert place.is_copy == (size == (512, 512))
+
+
 def test_a_crop_is_padded_with_the_colour_and_not_with_its_surroundings():
     whole = np.full((100, 100, 3), 200, np.uint8)
     canvas, place = Framing(pad_colour=(1, 2, 3)).frame(whole[30:50, 30:50])

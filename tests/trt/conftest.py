@@ -7,6 +7,7 @@ import pytest
 
 from ct_deploy.build.builder import build
 from ct_deploy.build.options import BuildOptions
+from ct_deploy.runtime.cuda.gpu import _shared_gpu
 from tests.support.helpers import ROOT
 
 STANDIN = ROOT / "tests/standin"
@@ -32,6 +33,7 @@ def standin(monkeypatch):
     machine = importlib.import_module("cuda.bindings.machine")
     yield SimpleNamespace(machine=machine, trt=importlib.import_module("tensorrt"))
     gc.collect()
+    _shared_gpu.cache_clear()
     for name in theirs():
         del sys.modules[name]
     assert not [gpu for gpu, _ in machine.device_memory.values() if gpu is not None]

@@ -60,6 +60,13 @@ def new_session(model: Path | bytes, threads: int, gpu: int | None = None) -> An
     return runtime.InferenceSession(model, session_options(threads), providers=[provider], enable_fallback=0)
 
 
+def has_deform_conv() -> bool:
+    import_onnxruntime()
+    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
+
+    return any(kernel.op_name == "DeformConv" for kernel in get_all_opkernel_def())
+
+
 class OrtEngine:
     def __init__(self, path: Path, options: EngineOptions) -> None:
         self._path, self._threads, self._gpu = path, options.threads, gpu_index(options.device)
@@ -114,6 +121,8 @@ class OrtEngine:
             session = new_session(self._path, self._threads, self._gpu)
         except Exception as error:  # its exceptions share no narrower base
             cure = "Export or copy it again." if self._gpu is None else gpu_cure
+            if "DeformConv" in str(error):
+                cure = f"It lacks deformable convolution. Upgrade it, or run here: ct-deploy build {self._path}"
             raise DeployError(
                 f"ONNX Runtime {version} cannot load {self._path} ({first_line(error)}). {cure}"
             ) from error

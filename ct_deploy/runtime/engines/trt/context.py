@@ -26,7 +26,7 @@ class Context:
         # The three outputs share one buffer, so that one copy brings them back.
         scores_bytes = -(-4 * profile.max_batch * top_k // _ALIGNMENT) * _ALIGNMENT
         self._offsets = (0, 4 * scores_bytes, 5 * scores_bytes)
-        # With free shapes TensorRT-RTX starts on slow kernels and replaces them later. A graph would keep the slow ones.
+        # With free shapes TensorRT-RTX starts on slow kernels and swaps them later, which a graph would prevent.
         capture = not is_rtx() or (profile.smallest == profile.largest and profile.max_batch == 1)
         self.lane = Lane(profile.max_batch * profile.largest[0] * profile.largest[1] * 3, 6 * scores_bytes, capture)
         addresses = self.lane.input_address, *(self.lane.output_address + offset for offset in self._offsets)
