@@ -50,8 +50,8 @@ class Writer:
             array = array.astype(np.int64)  # numpy 1 on Windows would choose int32
         return self._initializer(ir.tensor(array))
 
-    def _initializer(self, tensor: ir.TensorProtocol) -> ir.Value:
-        value = ir.val(self._new_name("constant"), tensor.dtype, ir.Shape(tensor.shape.dims), const_value=tensor)
+    def _initializer(self, tensor: Any) -> ir.Value:
+        value = ir.val(self._new_name("constant"), tensor.dtype, list(tensor.shape), const_value=tensor)
         self._graph.register_initializer(value)
         return value
 

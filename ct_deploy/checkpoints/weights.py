@@ -16,7 +16,7 @@ Renames: TypeAlias = Sequence[tuple[str, str]]
 """Regular expressions and their replacements, which in turn take our name of a weight to the file's."""
 
 _PLAIN = ("state_dict", "model_state_dict", "model", "net", "weights")
-_WRAPPER = re.compile(r"^(module\.|model\.|net\.)+|_orig_mod\.")
+_WRAPPER = re.compile(r"^(module\.|model\.|net\.|_orig_mod\.)+|_orig_mod\.")
 
 
 def find_weights(container: Any, reporter: Reporter) -> Weights:
