@@ -32,7 +32,8 @@ def test_the_default_build_reports_agreement_and_never_calls_it_ap(made, command
     assert "agreement with FP32" in printed.out
     assert "% of the convolutions' arithmetic" in printed.out
     assert "AP" not in printed.out + printed.err
-    assert Path("models/toy.ort-int8.onnx").read_bytes() == (made / "toy-int8.onnx").read_bytes()
+    command("build", made / "toy.onnx", "--calib", made / "calib", "-o", "again.onnx")
+    assert Path("models/toy.ort-int8.onnx").read_bytes() == Path("again.onnx").read_bytes()
 
 
 def test_int8_and_fp32_builds_keep_the_ap(made, command):

@@ -49,7 +49,7 @@ def test_models_copied_alone_run_side_by_side(made, tmp_path, pictures):
 def test_detect_loads_once_and_again_when_the_file_changes(made, tmp_path, monkeypatch):
     loads = []
     load = Detector.__init__
-    monkeypatch.setattr(Detector, "__init__", lambda *arguments: loads.append(1) or load(*arguments))
+    monkeypatch.setattr(Detector, "__init__", lambda *given, **named: loads.append(1) or load(*given, **named))
     monkeypatch.setenv("CT_DEPLOY_MODEL", str(shutil.copy(made / "lamp1.onnx", tmp_path / "m.onnx")))
     image = lit((64, 64), (3, 3))
     assert [detect(image).names, detect([image])[0].names, len(loads)] == [["lamp 0"], ["lamp 0"], 1]
