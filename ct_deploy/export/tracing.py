@@ -68,8 +68,8 @@ def trace(network: Network, spec: Spec) -> ir.Model:
                 f"PyTorch cannot trace the network ({reason}). Keep its forward to tensor operations."
             ) from error
         assert program is not None
-        _name_layers(program.model)
         model = _simplified(program)
+    _name_layers(model)
     for _ in maps:
         model.graph.outputs.pop()
     model.metadata_props.clear()

@@ -88,7 +88,7 @@ def test_annotations_as_tools_write_them(made, tmp_path, labels):
         (lambda labels: labels["images"][3].update(file_name="gone.png"), "gone.png"),
         (lambda labels: labels["images"][3].update(id=1), "several images"),
         (lambda labels: labels["annotations"][2].update(bbox=[1, 2]), r"annotations\[2\].bbox"),
-        (lambda labels: labels.update(categories=[{"id": 1, "name": "cat"}]), "--classes"),
+        (lambda labels: labels.update(categories=[{"id": n, "name": f"cat {n}"} for n in (1, 2, 3)]), "--classes"),
         (lambda labels: labels.update(annotations=[]), "no box"),
         (lambda labels: labels["annotations"][2].update(category_id=0), "category ids 0"),
         (lambda labels: labels["images"][0].update(width=300, height=360), "labelled at 300x360"),
