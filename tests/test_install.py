@@ -35,6 +35,7 @@ def test_the_base_wheel_detects_with_neither_torch_nor_onnx(made, scripts, tmp_p
 
 
 def test_the_build_extra_from_a_git_url(made, scripts, tmp_path):
-    run(scripts / "pip", "install", f"ct-deploy[build] @ git+{ROOT.as_uri()}", cwd=tmp_path)
+    url = ROOT.as_uri().replace("file://", "git+file://localhost")  # older pips need a host
+    run(scripts / "pip", "install", f"ct-deploy[build] @ {url}", cwd=tmp_path)
     run(scripts / "ct-deploy", "build", made / "toy.onnx", "--calib", made / "calib", cwd=tmp_path)
     assert "int8" in run(scripts / "ct-deploy", "bench", "--seconds", "0", cwd=tmp_path)
