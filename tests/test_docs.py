@@ -32,7 +32,8 @@ def test_the_readme(made, command):
     snippets = [snippet for page in PAGES for snippet in blocks(page, "python")]
     assert re.search("disc|square|triangle", python(snippets[0], cwd=Path.cwd()))
     for snippet in snippets[1:]:
-        python(snippet, cwd=Path.cwd())
+        seeded = "import torch; torch.manual_seed(0)\n" * ("import torch" in snippet)
+        python(seeded + snippet, cwd=Path.cwd())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -56,8 +56,11 @@ def prove(network: Network, model: Path, images: Sequence[Path], reporter: Repor
 
 
 def _unexplained(one: Detections, other: Detections, spec: Spec) -> Detections:
-    """Those of `one` without a partner, unless they tie with the last place of a full list."""
-    last = other.scores[-1] if len(other) == spec.top_k else 0
+    """Those of `one` without a partner, unless they tie with the K-th candidate.
+
+    A list is short where cells of a plateau took some of the K places, and then its own last score is that cut.
+    """
+    last = max([*one.scores[-1:], *other.scores[spec.top_k - 1 :], 0])
     return one[~partners(one, other).found & (one.scores > last + SCORE_TOLERANCE / 100)]
 
 

@@ -126,3 +126,18 @@ def test_a_users_own_module(tmp_path, probabilities):
         export_module(module, tmp_path / "m.onnx", class_names=["a", "b", "c"], **options)
     with pytest.raises(DeployError, match="traced at 96x64"):
         build(path, tmp_path / "other.onnx", BuildOptions(size=(64, 64)))
+
+
+def test_a_plateau_at_the_kth_score_does_not_fail_the_proof(tmp_path):
+    """On the padding this module is constant and scores high, so which of its cells make the top K is arbitrary."""
+
+    class Flat(torch.nn.Conv2d):
+        def forward(self, images):
+            heat, size, offset = super().forward(images).split(2, dim=1)
+            return heat, size, offset
+
+    module = Flat(3, 6, 4, stride=4)
+    with torch.no_grad():
+        module.weight[0] = -0.02
+    options = {"size": (256, 256), "mean": (0.5, 0.5, 0.5), "std": (0.2, 0.2, 0.2), "rgb": True}
+    assert read_spec(export_module(module, tmp_path / "m.onnx", class_names=["a", "b"], **options)).proof.boxes

@@ -220,7 +220,10 @@ def test_the_builders_settings(standin, prepared, command, cache):
     assert Path("notes").read_text() == "mine"
 
 
-def test_ctrl_c_stops_the_builder(standin, prepared, tmp_path):
+def test_ctrl_c_stops_the_builder(standin, prepared, tmp_path, request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+
     class Impatient(Reporter):
         def step(self, title):
             return contextlib.nullcontext(lambda _: signal.raise_signal(signal.SIGINT))
