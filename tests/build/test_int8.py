@@ -1,7 +1,7 @@
-import platform
 import shutil
 from collections import Counter
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -54,7 +54,10 @@ def test_a_lone_peak_in_the_last_place_decodes_exactly(made, tmp_path):
     assert (found.boxes.tolist(), found.labels.tolist()) == ([[502, 506, 512, 512]], [79])
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64" or not shutil.which("valgrind"), reason="needs valgrind on x86")
+@pytest.mark.skipif(
+    not shutil.which("valgrind") or "vnni" not in Path("/proc/cpuinfo").read_text(),
+    reason="needs valgrind, and a CPU with VNNI to compare with",
+)
 def test_a_cpu_without_vnni_gives_the_same_scores_where_full_range_weights_would_not(made, tmp_path):
     images = [load_image(path) for path in sorted((made / "calib").iterdir())[:8]]
     models = [made / "toy-int8.onnx", quantised(made / "toy.onnx", tmp_path / "full.onnx", images, weight_limit=127)]
@@ -69,13 +72,9 @@ def test_a_cpu_without_vnni_gives_the_same_scores_where_full_range_weights_would
     numpy.save(sys.argv[1], [onnxruntime.InferenceSession(m, options).run(["scores"], feed)[0] for m in sys.argv[2:]])
     """
     python(code, "avx2.npy", *models, launcher=["valgrind", "--tool=none", "-q"], cwd=tmp_path)  # it hides AVX-512
-    # The yardstick runs the same Q/DQ in float, which no CPU can saturate.
-    runtime, options = import_onnxruntime(), session_options(1)
-    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    feed = {"images": np.load(tmp_path / "canvas.npy")}
-    exact = np.array([runtime.InferenceSession(model, options).run(["scores"], feed)[0] for model in models])
-    ours, full_range = np.abs(np.load(tmp_path / "avx2.npy") - exact).max(axis=(1, 2))
-    assert ours < 0.01 < full_range / 3
+    python(code, "vnni.npy", *models, cwd=tmp_path)
+    ours, full_range = np.abs(np.load(tmp_path / "avx2.npy") - np.load(tmp_path / "vnni.npy")).max(axis=(1, 2))
+    assert ours < 1e-4 < full_range / 10
 
 
 @pytest.mark.parametrize(

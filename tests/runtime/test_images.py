@@ -100,9 +100,10 @@ def test_ordinary_files_of_many_kinds(outside_data):
         try:
             pixels = load_image(path)
         except DeployError:
-            unreadable.append(path.suffix)
+            unreadable.append(path.name)
             continue
         if path.suffix != ".gif":  # the two readers show transparency differently
             with Image.open(path) as pil:
                 np.testing.assert_allclose(load_image(pil), pixels, atol=2, err_msg=path.name)
-    assert [suffix for suffix in unreadable if suffix != ".gif"] == [".tiff", ".tiff"]  # old OpenCV reads no GIF
+    unreadable = [name for name in unreadable if not name.endswith(("anim.webp", ".gif"))]  # too new for OpenCV 4.8
+    assert unreadable == ["hpredict_cmyk.tiff", "rgb32f_color.tiff"]
