@@ -44,7 +44,10 @@ def pytorch_half(network: Network, top_k: int) -> Runner:
     @torch.inference_mode()
     def run(canvas: Pixels) -> list[NDArray[Any]]:
         images = torch.from_numpy(canvas).cuda().permute(0, 3, 1, 2)
-        return [output.cpu().numpy() for output in model(((images.flip(1) if network.rgb else images) - mean) / std)]
+        return [
+            output.cpu().numpy()
+            for output in model(((images.flip(1) if network.normalisation.rgb else images) - mean) / std)
+        ]
 
     return run
 
@@ -87,7 +90,9 @@ def plain_tensorrt(network: Network, top_k: int, canvas: Pixels, scratch: Path) 
 
         def run(canvas: Pixels) -> list[NDArray[Any]]:
             (images, address), *outputs = buffers
-            np.subtract((canvas[..., ::-1] if network.rgb else canvas).transpose(0, 3, 1, 2), mean, out=images)
+            np.subtract(
+                (canvas[..., ::-1] if network.normalisation.rgb else canvas).transpose(0, 3, 1, 2), mean, out=images
+            )
             images *= scale
             copies = cuda.cudaMemcpyKind
             cuda.cudaMemcpyAsync(address, images.ctypes.data, images.nbytes, copies.cudaMemcpyHostToDevice, stream)

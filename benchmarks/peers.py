@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from ct_deploy.export.tracing import OPSET, quiet
 from ct_deploy.networks.base import Network
-from ct_deploy.runtime.detections import Detections, from_candidates
+from ct_deploy.runtime.detections import Detections, from_outputs
 from ct_deploy.runtime.engines.ort import import_onnxruntime
 from ct_deploy.runtime.framing import Pixels
 from ct_deploy.runtime.spec import Spec
@@ -47,8 +47,7 @@ class Plain(nn.Module):
 def framed(run: Runner, spec: Spec) -> Contender:
     def detect(image: Pixels) -> Detections:
         canvas, placement = spec.framing.frame(image)
-        boxes, scores, labels = (output[0] for output in run(canvas))
-        return from_candidates(Detections(boxes, scores, labels, spec.class_names), placement, 0, spec.suppression)
+        return from_outputs(run(canvas), [placement], spec)[0]
 
     return detect
 

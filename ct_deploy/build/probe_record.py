@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from ct_deploy.measure.agreement import agreement
 from ct_deploy.measure.probes import probe_pixels
 from ct_deploy.runtime.artifacts import read_metadata
 from ct_deploy.runtime.batch import batches
-from ct_deploy.runtime.detections import Detections, from_candidates
+from ct_deploy.runtime.detections import Detections, from_outputs
 from ct_deploy.runtime.detector import Detector
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.spec import Verdict
@@ -29,10 +30,7 @@ def detect_probes(model: Path, engine: str, threads: int | None = None, device: 
         spec = detector.spec
         assert spec.profile is not None
         for batch in batches(probe_pixels(), spec.framing.on_canvas(spec.profile.usual), lambda _: 1):
-            boxes, scores, labels = (output[0] for output in detector.engine.run(batch))
-            found.append(
-                from_candidates(Detections(boxes, scores, labels, spec.class_names), batch.placements[0], 0, None)
-            )
+            found += from_outputs(detector.engine.run(batch), batch.placements, replace(spec, suppression=None))
     return found
 
 

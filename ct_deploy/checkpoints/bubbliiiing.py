@@ -29,7 +29,7 @@ _CANVAS = (512, 512)
 _TOP_K = 500  # upstream has no limit but its threshold
 
 
-def recognises(weights: Weights) -> bool:
+def recognises(container: Mapping[str, Any], weights: Weights) -> bool:
     return all(any(key.startswith(part) for key in weights) for part in ("head.cls_head.", "decoder.deconv_layers."))
 
 

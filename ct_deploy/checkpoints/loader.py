@@ -3,7 +3,7 @@
 from dataclasses import fields, replace
 from pathlib import Path
 
-from ct_deploy.checkpoints import bubbliiiing, mmdetection, xingyizhou
+from ct_deploy.checkpoints import bubbliiiing, mmdetection, native, xingyizhou
 from ct_deploy.checkpoints.classes import category_ids, numbered_names, read_class_names
 from ct_deploy.checkpoints.reading import Hints, Reading
 from ct_deploy.checkpoints.unpickling import read_container
@@ -14,7 +14,7 @@ from ct_deploy.runtime.files import sha256_of
 from ct_deploy.runtime.reporter import SILENT, Reporter
 from ct_deploy.runtime.spec import Spec
 
-FRAMEWORKS = [mmdetection, xingyizhou, bubbliiiing]
+FRAMEWORKS = [native, mmdetection, xingyizhou, bubbliiiing]
 
 _COMMON_HINTS = ("classes", "size", "mean", "std", "rgb")
 _FLAGS = {"classes": "--classes FILE", "size": "--size WxH", "mean": "--mean and --std", "rgb": "--rgb"}
@@ -34,7 +34,7 @@ def load_checkpoint(path: Path, hints: Hints | None = None, reporter: Reporter =
     container = read_container(path)
     try:
         weights = find_weights(container, reporter)
-        framework = next((framework for framework in FRAMEWORKS if framework.recognises(weights)), None)
+        framework = next((framework for framework in FRAMEWORKS if framework.recognises(container, weights)), None)
         if framework is None:
             raise _unknown(weights)
         if stray := [name for name in _given(hints) if name not in (*_COMMON_HINTS, *framework.HINTS)]:
@@ -51,7 +51,7 @@ def load_checkpoint(path: Path, hints: Hints | None = None, reporter: Reporter =
     return reading.network, Spec(
         family=reading.family,
         class_names=names,
-        category_ids=category_ids(names),
+        category_ids=reading.category_ids or category_ids(names),
         framing=reading.framing.on_canvas(hints.size) if hints.size else reading.framing,
         top_k=reading.top_k,
         suppression=reading.suppression,

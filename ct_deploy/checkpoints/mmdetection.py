@@ -1,7 +1,6 @@
 """CenterNet as MMDetection 2 and 3 save it."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import torch
@@ -10,9 +9,8 @@ from ct_deploy.checkpoints.config_text import parse_config, read_config
 from ct_deploy.checkpoints.mmdetection_config import Section, read_framing, read_normalisation, read_training_size
 from ct_deploy.checkpoints.reading import Hints, Reading
 from ct_deploy.checkpoints.weights import Weights, load_strictly, resnet_for, shape_of, without
-from ct_deploy.networks.blocks import DeformableConv
 from ct_deploy.networks.centernet import CenterNet, CenterNetHead
-from ct_deploy.networks.necks import UpsamplingNeck, plain_conv
+from ct_deploy.networks.necks import UpsamplingNeck
 from ct_deploy.networks.resnet import ResNet
 from ct_deploy.runtime.errors import DeployError
 
@@ -32,7 +30,7 @@ test_pipeline = [dict(type="RandomCenterCropPad", mean=[0, 0, 0], test_pad_mode=
 """
 
 
-def recognises(weights: Weights) -> bool:
+def recognises(container: Mapping[str, Any], weights: Weights) -> bool:
     return any(key.startswith("bbox_head.heatmap_head.") for key in weights)
 
 
@@ -92,4 +90,4 @@ def _neck(config: Section, weights: Weights, channels: int) -> UpsamplingNeck:
     config.require(num_deconv_kernels=(4,) * stages)
     widths = [shape_of(weights, f"neck.deconv_layers.{2 * stage}.conv.weight")[0] for stage in range(stages)]
     deformable = "neck.deconv_layers.0.conv.conv_offset.weight" in weights
-    return UpsamplingNeck(channels, widths, partial(DeformableConv, bias=False) if deformable else plain_conv)
+    return UpsamplingNeck(channels, widths, "deformable" if deformable else "plain")

@@ -37,3 +37,4 @@ class Reading:
     suppression: Suppression | None = None
     assumed: dict[str, str] = field(default_factory=dict)
     """What the file does not record, by the name of the hint that would say it."""
+    category_ids: tuple[int, ...] | None = None

@@ -7,6 +7,7 @@ other name that it asks for. Nothing is ever imported on its behalf.
 
 import codecs
 import collections
+import io
 import pickle
 import types
 import warnings
@@ -49,7 +50,16 @@ class Inert:
         return Inert()
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(pickle._Unpickler):
+    """The one written in Python: one damaged length or memo index makes the one in C take gigabytes."""
+
+    def __init__(self, file: BinaryIO, **options: Any) -> None:
+        start, end = file.tell(), file.seek(0, io.SEEK_END)
+        file.seek(start)
+        bounded = types.SimpleNamespace(read=lambda count: file.read(min(count, end)), readline=file.readline)
+        super().__init__(bounded, **options)
+        self.dispatch = {**self.dispatch, pickle.BYTEARRAY8[0]: self.dispatch[pickle.BINBYTES8[0]]}  # type: ignore[misc]
+
     def find_class(self, module: str, name: str) -> Any:
         if rebuild := _REBUILDERS.get((module, name)):
             return lambda *arguments: rebuild(*arguments)  # a throwaway, since a pickle can set attributes on it

@@ -16,6 +16,7 @@ Renames: TypeAlias = Sequence[tuple[str, str]]
 """Regular expressions and their replacements, which in turn take our name of a weight to the file's."""
 
 _PLAIN = ("state_dict", "model_state_dict", "model", "net", "weights")
+_MOST_REPEATED_BYTES = 1 << 20  # in a tensor that was saved after `expand`
 _WRAPPER = re.compile(r"^(module\.|model\.|net\.|_orig_mod\.)+|_orig_mod\.")
 
 
@@ -35,6 +36,12 @@ def find_weights(container: Any, reporter: Reporter) -> Weights:
     for name in plain + averaged:  # an average of the parameters alone lies over the plain buffers
         if foreign := [str(key) for key, value in found[name].items() if not isinstance(value, Tensor)]:
             raise DeployError(f"its state dict holds more than tensors: {listing(foreign)}. Save plain weights.")
+        if hollow := [
+            str(key)
+            for key, value in found[name].items()
+            if value.nbytes > value.untyped_storage().nbytes() + _MOST_REPEATED_BYTES
+        ]:
+            raise DeployError(f"{listing(hollow)} claims more numbers than the file holds. Copy it again.")
         state = {_WRAPPER.sub("", str(key)): value for key, value in found[name].items()}
         if len(state) < len(found[name]):
             raise DeployError("its state dict holds several copies of the network. Save the one that you want.")

@@ -1,7 +1,6 @@
 """CenterNet as its authors' repository saves it. The file records nothing but the weights."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +10,6 @@ from ct_deploy.checkpoints.classes import COCO_IDS, VOC_NAMES
 from ct_deploy.checkpoints.reading import Hints, Reading
 from ct_deploy.checkpoints.weights import Renames, Weights, load_strictly, renamed, resnet_for, shape_of, without
 from ct_deploy.networks.base import Normalisation
-from ct_deploy.networks.blocks import DeformableConv
 from ct_deploy.networks.centernet import CenterNet, CenterNetHead
 from ct_deploy.networks.dla import Dla34, DlaNeck
 from ct_deploy.networks.hourglass import LEVELS, Hourglass
@@ -74,7 +72,7 @@ _RENAMES_OF_THE_BODY: dict[str, Renames] = {
 RENAMES = {name: [*body, *_HEADS, _OFFSETS] for name, body in _RENAMES_OF_THE_BODY.items()}
 
 
-def recognises(weights: Weights) -> bool:
+def recognises(container: Mapping[str, Any], weights: Weights) -> bool:
     return any(key.startswith(("hm.", "hm_t.")) for key in weights)
 
 
@@ -149,5 +147,5 @@ def _body(weights: Weights) -> tuple[str, nn.Module, nn.Module, int]:
     widths = [
         shape_of(weights, f"deconv_layers.{index}.weight")[1] for index in ((3, 9, 15) if deformable else (0, 3, 6))
     ]
-    neck = UpsamplingNeck(resnet.channels, widths, partial(DeformableConv, bias=True) if deformable else None)
+    neck = UpsamplingNeck(resnet.channels, widths, "deformable with bias" if deformable else None)
     return f"{'resdcn' if deformable else 'res'}_{resnet.depth}", resnet, neck, neck.channels

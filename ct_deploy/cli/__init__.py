@@ -7,12 +7,20 @@ from typing import Annotated
 import typer
 
 from ct_deploy import __version__
-from ct_deploy.cli import bench, build, detect, evaluate, export, inspect
+from ct_deploy.cli import bench, build, detect, evaluate, export, inspect, triton
 from ct_deploy.cli.terminal import complain, log_to_terminal
 from ct_deploy.runtime.errors import DeployError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-COMMANDS = {"export": export, "build": build, "detect": detect, "eval": evaluate, "bench": bench, "inspect": inspect}
+COMMANDS = {
+    "export": export,
+    "build": build,
+    "detect": detect,
+    "eval": evaluate,
+    "bench": bench,
+    "inspect": inspect,
+    "triton": triton,
+}
 for name, module in COMMANDS.items():
     app.command(name)(module.command)
 

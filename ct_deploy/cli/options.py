@@ -56,14 +56,14 @@ def text_stream(json_file: Path | None) -> TextIO:
 
 
 @contextmanager
-def json_records(path: Path | None, *inputs: StrPath | None) -> Iterator[Callable[[object], None]]:
+def json_records(path: Path | None, *inputs: StrPath | None, lines: bool = False) -> Iterator[Callable[[object], None]]:
     """Yield a function that writes one record. They stream, and a file appears whole or not at all."""
     if path is None:
         yield lambda _: None
         return
     if not is_stdout(path):
         check_output(path, (".json", ".jsonl", ".ndjson"), *inputs)
-    as_lines = path.suffix.lower() in (".jsonl", ".ndjson")
+    as_lines = lines or path.suffix.lower() in (".jsonl", ".ndjson")
     with ExitStack() as stack:
         stream = sys.stdout if is_stdout(path) else stack.enter_context(stack.enter_context(staged(path)).open("w"))
         count = 0
@@ -73,6 +73,8 @@ def json_records(path: Path | None, *inputs: StrPath | None) -> Iterator[Callabl
             text = json.dumps(record)
             stream.write(f"{text}\n" if as_lines else f"{',' if count else '['}\n{text}")
             count += 1
+            if is_stdout(path):
+                stream.flush()  # its reader may be waiting for this frame
 
         yield write
         if not as_lines:

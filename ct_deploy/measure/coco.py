@@ -1,7 +1,7 @@
 """COCO annotation files, and AP against them."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any, TypeAlias, TypeVar
@@ -11,6 +11,7 @@ import msgspec
 from ct_deploy.runtime.detections import Detections
 from ct_deploy.runtime.errors import DeployError, first_line, listing
 from ct_deploy.runtime.files import read_text
+from ct_deploy.runtime.images import image_size
 from ct_deploy.runtime.reporter import Reporter
 
 MAX_MEGABYTES = 2000
@@ -91,19 +92,24 @@ class Annotations(msgspec.Struct):
         if unknown := [category.name for category in self.categories if category.id in used - set(ids)]:
             reporter.note(f"AP leaves out categories that the model has no class for: {listing(unknown)}")
 
+    def check_boxes(self, images: Container[ImageId], class_names: Sequence[str]) -> None:
+        ids = set(self.category_ids(class_names))
+        if not any(one.image_id in images and one.category_id in ids and not one.iscrowd for one in self.annotations):
+            raise DeployError("The annotations have no box of the model's classes on these images. Check the file.")
+
     def score(self, found: Mapping[ImageId, Detections]) -> Accuracy:
         """COCO's box AP over these images and the model's classes."""
         from faster_coco_eval import COCO, COCOeval_faster
 
-        categories = self.category_ids(next(iter(found.values())).class_names)
+        class_names = next(iter(found.values())).class_names
+        self.check_boxes(found, class_names)
+        categories = self.category_ids(class_names)
         numbers = {image: number for number, image in enumerate(found, 1)}
         labels = [
             _entry(numbers[label.image_id], label.category_id, label.bbox, iscrowd=int(bool(label.iscrowd)))
             for label in self.annotations
             if label.image_id in numbers and label.category_id in categories
         ]
-        if all(label["iscrowd"] for label in labels):
-            raise DeployError("The annotations have no box of the model's classes on these images. Check the file.")
         results = [
             _entry(numbers[image], category, (x1, y1, x2 - x1, y2 - y1), score=score, iscrowd=0)
             for image, one in found.items()
@@ -162,10 +168,8 @@ def plain_id(image: ImageId) -> ImageId:
 
 
 def _check_size(path: Path, image: _Image) -> None:
-    import imagesize
-
-    size = imagesize.get(path)  # upright, from the header alone
-    if image.width and image.height and size[0] > 0 and size != (image.width, image.height):
+    size = image_size(path)
+    if image.width and image.height and size != (image.width, image.height):
         raise DeployError(
             f"{path} is {size[0]}x{size[1]} when upright, but was labelled at {image.width:g}x{image.height:g}. "
             "Give the images as they were labelled, neither resized nor turned by EXIF."

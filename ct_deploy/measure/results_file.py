@@ -1,17 +1,17 @@
-"""Another framework's detections, from a COCO results file."""
+"""COCO results files: another framework's detections, and the ids for ours."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import msgspec
 import numpy as np
 
-from ct_deploy.measure.coco import Annotations, ImageId, plain_id, read_json
+from ct_deploy.measure.coco import Annotations, ImageId, plain_id, read_annotations, read_json
 from ct_deploy.runtime.detections import Detections
 from ct_deploy.runtime.errors import DeployError, listing
-from ct_deploy.runtime.framing import size_of
-from ct_deploy.runtime.images import load_image
+from ct_deploy.runtime.images import image_size
+from ct_deploy.runtime.sources import Picture
 from ct_deploy.runtime.spec import Spec
 
 
@@ -20,6 +20,37 @@ class _Result(msgspec.Struct):
     category_id: int
     bbox: tuple[float, float, float, float]
     score: float
+
+
+class ResultIds:
+    """The ids that our results get: those of `annotations`, by file and class name, or else the files' stems."""
+
+    def __init__(self, paths: Sequence[Path], class_names: Sequence[str], annotations: Path | None) -> None:
+        labels = read_annotations(annotations) if annotations else None
+        self.categories = labels.category_ids(class_names) if labels else None
+        self._ids = _listed_ids(paths, labels) if labels else {path: plain_id(path.stem) for path in paths}
+        if repeated := [str(image) for image, times in Counter(self._ids[path] for path in paths).items() if times > 1]:
+            raise DeployError(
+                f"Several files would get the image id {listing(repeated)}. Rename them, or list them in --annotations."
+            )
+
+    def of(self, picture: Picture) -> ImageId:
+        return self._ids[picture.path] if picture.frame is None else f"{picture.path.stem}_{picture.frame:06}"
+
+
+def _listed_ids(paths: Sequence[Path], labels: Annotations) -> dict[Path, ImageId]:
+    """By the longest listed name that a path ends with. A file name that is listed once needs no folders."""
+    named = {PureWindowsPath(image.file_name).parts: image.id for image in labels.images}
+    times = Counter(parts[-1:] for parts in named)
+    named |= {parts[-1:]: image for parts, image in named.items() if times[parts[-1:]] == 1}
+    ids = {}
+    for path in paths:
+        parts = path.absolute().parts
+        ending = next((parts[start:] for start in range(len(parts)) if parts[start:] in named), None)
+        if ending is None:
+            raise DeployError(f"The annotations do not list {path}. Give only the images that they list.")
+        ids[path] = named[ending]
+    return ids
 
 
 def read_results(
@@ -53,7 +84,7 @@ def read_results(
         boxes[:, 2:] += boxes[:, :2]
         scores = np.array([row.score for row in rows], np.float32)
         classes = np.array([labels[row.category_id] for row in rows], np.int32)
-        found.append(Detections(boxes, scores, classes, spec.class_names).clipped(size_of(load_image(image))))
+        found.append(Detections(boxes, scores, classes, spec.class_names).clipped(image_size(image)))
     return found
 
 

@@ -46,14 +46,14 @@ class Network(nn.Module):
         self.set_normalisation(normalisation)
 
     def set_normalisation(self, normalisation: Normalisation) -> None:
-        self.normalisation, self.rgb = normalisation, normalisation.rgb
+        self.normalisation = normalisation
         for name, values in ("mean", normalisation.mean), ("std", normalisation.std):
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32).view(1, 3, 1, 1), persistent=False)
 
     def normalise(self, canvases: Tensor) -> Tensor:
         """uint8 BGR canvases (N, H, W, 3) as the input of `forward`."""
         images = canvases.float().permute(0, 3, 1, 2)  # TensorRT takes no operator but a cast on uint8
-        if self.rgb:
+        if self.normalisation.rgb:
             images = images.index_select(1, torch.tensor([2, 1, 0]))
         return (images - self.mean) / self.std
 

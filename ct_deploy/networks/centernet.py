@@ -56,7 +56,7 @@ class CenterNet(CenterNetMaps):
         self, backbone: nn.Module, neck: nn.Module, channels: int, head: CenterNetHead, normalisation: Normalisation
     ) -> None:
         super().__init__(head, normalisation)
-        self.backbone, self.neck = backbone, neck
+        self.backbone, self.neck, self.channels = backbone, neck, channels
         outputs = {"heatmap": head.classes, "size": 2 * head.classes if head.size_per_class else 2}
         outputs |= {"offset": 2} if head.has_offset else {}
         self.heads = nn.ModuleDict({name: _branch(channels, count, head) for name, count in outputs.items()})

@@ -39,6 +39,7 @@ class Dla34(nn.Module):
 
     def __init__(self, width: int = 16) -> None:
         super().__init__()
+        self.arguments = [width]
         self.widths = [width << level for level in range(2, 6)]
         self.base_layer, self.level0 = conv_norm(3, width, 7), conv_norm(width, width, 3)
         self.level1 = conv_norm(width, 2 * width, 3, stride=2)
@@ -73,7 +74,7 @@ class DlaNeck(nn.Module):
 
     def __init__(self, widths: Sequence[int], deformable: bool) -> None:
         super().__init__()
-        self.channels = widths[0]
+        self.arguments, self.channels = [widths, deformable], widths[0]
         self.rounds = nn.ModuleList(
             nn.Sequential(*(Merge(widths[level + 1], widths[level], deformable) for _ in widths[level + 1 :]))
             for level in reversed(range(len(widths) - 1))

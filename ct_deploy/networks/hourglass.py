@@ -30,6 +30,7 @@ class Hourglass(nn.Module):
 
     def __init__(self, stem_width: int, widths: Sequence[int], channels: int) -> None:
         super().__init__()
+        self.arguments = [stem_width, widths, channels]
         width, self.channels = widths[0], channels
         self.pre = nn.Sequential(conv_norm(3, stem_width, 7, stride=2), residual(stem_width, width, stride=2))
         self.kps = nn.ModuleList(Level(widths) for _ in range(2))

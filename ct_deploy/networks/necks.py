@@ -1,26 +1,45 @@
 """Necks, which bring a backbone's features back up to the heads' stride."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional
 
-from ct_deploy.networks.blocks import normed
+from ct_deploy.networks.blocks import DeformableConv, conv_norm, normed
 
-
-def plain_conv(inputs: int, outputs: int) -> nn.Module:
-    return nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+_CONVOLUTIONS: dict[str, Callable[[int, int], nn.Module]] = {
+    "plain": partial(nn.Conv2d, kernel_size=3, padding=1, bias=False),
+    "deformable": partial(DeformableConv, bias=False),
+    "deformable with bias": partial(DeformableConv, bias=True),
+}
 
 
 class UpsamplingNeck(nn.Sequential):
-    """For each width, a 3x3 convolution that `conv` makes, if any, and a transposed one that doubles the map."""
+    """For each width, a 3x3 convolution of the kind `conv`, if any, and a transposed one that doubles the map."""
 
-    def __init__(
-        self, channels: int, widths: Sequence[int], conv: Callable[[int, int], nn.Module] | None = plain_conv
-    ) -> None:
+    def __init__(self, channels: int, widths: Sequence[int], conv: str | None = "plain") -> None:
         super().__init__()
+        self.arguments = [channels, widths, conv]
         for width in widths:
             if conv is not None:
-                self.append(normed(conv(channels, width)))
+                self.append(normed(_CONVOLUTIONS[conv](channels, width)))
             self.append(normed(nn.ConvTranspose2d(width if conv else channels, width, 4, 2, padding=1, bias=False)))
             channels = width
         self.channels = channels
+
+
+class TopDownNeck(nn.Module):
+    """From the deepest level up: double the map, add the next level, and smooth the sum."""
+
+    def __init__(self, widths: Sequence[int], channels: int) -> None:
+        super().__init__()
+        self.arguments, self.channels = [widths, channels], channels
+        self.laterals = nn.ModuleList(conv_norm(width, channels, 1, relu=False) for width in reversed(widths))
+        self.smoothers = nn.ModuleList(conv_norm(channels, channels, 3) for _ in widths[1:])
+
+    def forward(self, levels: list[Tensor]) -> Tensor:
+        features, *shallower = (lateral(level) for lateral, level in zip(self.laterals, levels[::-1], strict=True))
+        for smooth, level in zip(self.smoothers, shallower, strict=True):
+            features = smooth(level + functional.interpolate(features, scale_factor=2))
+        return features

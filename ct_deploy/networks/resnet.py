@@ -19,6 +19,7 @@ class ResNet(nn.Module):
     ) -> None:
         super().__init__()
         self.depth = depth
+        self.arguments = [depth, width, stem_width, caffe_style, ceil_pool]
         self.conv1 = nn.Conv2d(3, stem_width, 7, stride=2, padding=3, bias=False)
         self.bn1 = nn.BatchNorm2d(stem_width)
         self.relu = nn.ReLU(inplace=True)

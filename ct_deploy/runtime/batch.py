@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import cv2
+import numpy as np
 
 from ct_deploy.runtime.cuda.frames import GpuFrame, gpu_frame, is_on_gpu
 from ct_deploy.runtime.framing import Framing, Pixels, Placement, Size
@@ -35,6 +36,18 @@ class Batch:
                     cv2.rectangle(canvases[index], (0, 0), placement.canvas, placement.pad_colour, cv2.FILLED)
                 left.append((index, frame, placement))
         return left
+
+    def canvases(self) -> Pixels:
+        """In a new array."""
+        self.draw(canvases := np.empty(self.shape, np.uint8))
+        return canvases
+
+    def drawn(self) -> "Batch":
+        """The same canvases, with nothing left to do but copy them."""
+        if all(placement.is_copy for placement in self.placements):
+            return self
+        canvases, size = self.canvases(), self.placements[0].canvas
+        return Batch(list(canvases), [Placement(size, size, size, (0, 0), (0, 0, 0))] * len(canvases))
 
 
 def batches(images: Iterable[ImageInput], framing: Framing, limit: Callable[[Size], int]) -> Iterator[Batch]:

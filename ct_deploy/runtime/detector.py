@@ -1,23 +1,26 @@
 """One loaded model, from images to boxes."""
 
-import numbers
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Generator, Iterable, Sequence
 from pathlib import Path
-from typing import cast, overload
+from typing import Any, cast, overload
 
 import numpy as np
 
 from ct_deploy.runtime.artifacts import read_spec
 from ct_deploy.runtime.batch import batches
 from ct_deploy.runtime.cpus import usable_cpus
-from ct_deploy.runtime.detections import Detections, from_candidates
-from ct_deploy.runtime.engines import Engine, EngineOptions, open_engine
+from ct_deploy.runtime.detections import Detections
+from ct_deploy.runtime.engines import CLOSED, Engine, EngineOptions, open_engine
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.files import StrPath
 from ct_deploy.runtime.framing import Size
 from ct_deploy.runtime.images import ImageInput
+from ct_deploy.runtime.query import DEFAULT_THRESHOLD, Query, Threshold
+from ct_deploy.runtime.sources import Picture, media_paths
+from ct_deploy.runtime.spec import Spec
+from ct_deploy.runtime.streaming import OwnThreads, stream
 
-DEFAULT_THRESHOLD = 0.3
 MAX_THREADS = 1024
 
 
@@ -51,30 +54,44 @@ class Detector:
         options = EngineOptions(self.threads, device, build and engine != "auto", contexts)
         self._engine: Engine | None = open_engine(self.engine_name, self.path, options)
         self.spec = self._engine.spec
+        self._arguments = {"engine": engine, "threads": threads, "device": device, "build": build, "contexts": contexts}
 
     @overload
-    def detect(self, images: ImageInput, threshold: float = ...) -> Detections: ...  # type: ignore[overload-overlap]
+    def detect(self, images: ImageInput, threshold: Threshold = ..., *, tile: int | None = ...) -> Detections: ...  # type: ignore[overload-overlap]
     @overload
-    def detect(self, images: Sequence[ImageInput], threshold: float = ...) -> list[Detections]: ...
     def detect(
-        self, images: ImageInput | Sequence[ImageInput], threshold: float = DEFAULT_THRESHOLD
+        self, images: Sequence[ImageInput], threshold: Threshold = ..., *, tile: int | None = ...
+    ) -> list[Detections]: ...
+    def detect(
+        self,
+        images: ImageInput | Sequence[ImageInput],
+        threshold: Threshold = DEFAULT_THRESHOLD,
+        *,
+        tile: int | None = None,
     ) -> Detections | list[Detections]:
         """The objects that score at least `threshold`. A list of images gives a list of results.
 
-        An image is a uint8 array in BGR order, a path, encoded bytes or a PIL image.
+        An image is a uint8 array in BGR order, a path, encoded bytes or a PIL image. `threshold` may be a dict by
+        class name. With `tile`, a larger image is also looked at in overlapping squares of that side.
         """
-        if not (isinstance(threshold, numbers.Real) and 0 <= float(threshold) <= 1):
-            raise DeployError(f"The threshold is {threshold!r}. Give a score from 0 to 1.")
-        several = isinstance(images, list | tuple)
-        engine, names = self.engine, self.spec.class_names
-        found = [
-            from_candidates(Detections(boxes, scores, labels, names), placement, threshold, self.spec.suppression)
-            for batch in batches(
-                cast(Sequence[ImageInput], images if several else [images]), self.spec.framing, engine.batch_limit
-            )
-            for boxes, scores, labels, placement in zip(*engine.run(batch), batch.placements, strict=True)
-        ]
-        return found if several else found[0]
+        query = Query(self.engine, threshold, tile)
+        return query.find(images) if isinstance(images, list | tuple) else query.find([cast(ImageInput, images)])[0]
+
+    def stream(
+        self,
+        sources: StrPath | Iterable[StrPath],
+        threshold: Threshold = DEFAULT_THRESHOLD,
+        *,
+        tile: int | None = None,
+        on_error: Callable[[DeployError], object] | None = None,
+    ) -> Generator[tuple[Picture, Detections], None, None]:
+        """Each picture of images, folders and videos, in order, with its detections. The next ones run meanwhile.
+
+        A file that cannot be read goes to `on_error`. Without one, its error is raised after the last picture.
+        """
+        engine = OwnThreads(self.engine, self.threads)
+        paths = media_paths([sources] if isinstance(sources, str | os.PathLike) else sources)
+        return stream(Query(engine, threshold, tile), engine, paths, on_error)
 
     def warm_up(self, size: Size = (640, 480)) -> None:
         """Do ahead of traffic what would make the first calls slow, for frames of this (width, height)."""
@@ -84,7 +101,7 @@ class Detector:
     @property
     def engine(self) -> Engine:
         if self._engine is None:
-            raise DeployError("This detector is closed. Make a new Detector.")
+            raise DeployError(CLOSED)
         return self._engine
 
     def close(self) -> None:
@@ -98,6 +115,16 @@ class Detector:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __getstate__(self) -> tuple[Path, dict[str, Any], Spec]:
+        """A pickle holds the model's path, not its weights."""
+        return self.path, self._arguments, self.engine.spec
+
+    def __setstate__(self, state: tuple[Path, dict[str, Any], Spec]) -> None:
+        path, arguments, spec = state
+        Detector.__init__(self, path, **arguments)
+        if self.spec != spec:
+            raise DeployError(f"{path} is not the model that was pickled. Make a new Detector in this process.")
 
     def __repr__(self) -> str:
         return f"Detector({str(self.path)!r}, engine={self.engine_name!r}, threads={self.threads})"

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import overload
 
 from ct_deploy.runtime.detections import Detections
-from ct_deploy.runtime.detector import DEFAULT_THRESHOLD, Detector
+from ct_deploy.runtime.detector import Detector
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.files import StrPath
 from ct_deploy.runtime.images import ImageInput
+from ct_deploy.runtime.query import DEFAULT_THRESHOLD, Threshold
 
 _MOST_MODELS = 8
 
@@ -24,7 +25,8 @@ def detect(  # type: ignore[overload-overlap]
     images: ImageInput,
     model: StrPath | None = ...,
     *,
-    threshold: float = ...,
+    threshold: Threshold = ...,
+    tile: int | None = ...,
     engine: str = ...,
     device: str | None = ...,
 ) -> Detections: ...
@@ -33,7 +35,8 @@ def detect(
     images: Sequence[ImageInput],
     model: StrPath | None = ...,
     *,
-    threshold: float = ...,
+    threshold: Threshold = ...,
+    tile: int | None = ...,
     engine: str = ...,
     device: str | None = ...,
 ) -> list[Detections]: ...
@@ -41,7 +44,8 @@ def detect(
     images: ImageInput | Sequence[ImageInput],
     model: StrPath | None = None,
     *,
-    threshold: float = DEFAULT_THRESHOLD,
+    threshold: Threshold = DEFAULT_THRESHOLD,
+    tile: int | None = None,
     engine: str = "auto",
     device: str | None = None,
 ) -> Detections | list[Detections]:
@@ -52,7 +56,7 @@ def detect(
     model = os.environ.get("CT_DEPLOY_MODEL") if model is None else model
     if not isinstance(model, str | os.PathLike) or not model:
         raise DeployError("No model was named. Call detect(image, model='models/NAME.onnx'), or set CT_DEPLOY_MODEL.")
-    return _detector(Path(model).absolute(), engine, device).detect(images, threshold)
+    return _detector(Path(model).absolute(), engine, device).detect(images, threshold, tile=tile)
 
 
 def _detector(path: Path, engine: str, device: str | None) -> Detector:

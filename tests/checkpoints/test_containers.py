@@ -49,7 +49,7 @@ def test_containers(original, tmp_path, monkeypatch, wrap):
         torch.save(wrap(state), path)
     network, spec = load_checkpoint(path)
     assert network.backbone.conv1.weight.equal(state["backbone.conv1.weight"])
-    assert (spec.framing, network.rgb) == (Framing(always_pad=True), True)
+    assert (spec.framing, network.normalisation.rgb) == (Framing(always_pad=True), True)
 
 
 @pytest.mark.parametrize(

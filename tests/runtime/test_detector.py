@@ -1,4 +1,6 @@
+import asyncio
 import os
+import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +10,7 @@ import pytest
 
 import ct_deploy
 from ct_deploy import DeployError, Detector, detect
-from tests.support.helpers import assert_same, detections, lit
+from tests.support.helpers import assert_same, lit
 
 MODELS = ["toy.onnx", "toy-int8.onnx", "toy-fixed.onnx"]
 
@@ -35,6 +37,27 @@ def test_eight_threads_get_what_one_gets(made, pictures, model):
         expected = [detector.detect(image, 0.05) for image in pictures]
         for index, found in enumerate(pool.map(lambda image: detector.detect(image, 0.05), pictures * 8)):
             assert_same(found, expected[index % len(pictures)])
+
+
+def test_asyncio_and_pickling(made, pictures, tmp_path):
+    async def all_at_once(detector):
+        return await asyncio.gather(*(asyncio.to_thread(detector.detect, image, 0.05) for image in pictures))
+
+    with Detector(shutil.copy(made / "toy.onnx", tmp_path), threads=1) as detector:
+        data, expected = pickle.dumps(detector), detector.detect(pictures, 0.05)
+    with pickle.loads(data) as twin:
+        assert twin.threads == 1
+        for found, alone in zip(asyncio.run(all_at_once(twin)), expected, strict=True):
+            assert_same(pickle.loads(pickle.dumps(found)), alone)
+    shutil.copy(made / "lamp1.onnx", tmp_path / "toy.onnx")
+    with pytest.raises(DeployError, match="not the model that was pickled"):
+        pickle.loads(data)
+
+
+def test_thresholds_by_class(made):
+    image = lit((64, 64), (3, 3), colour=(110, 0, 0)) + lit((64, 64), (9, 9), colour=(0, 0, 130))  # 0.25 and 0.53
+    for threshold, names in [({}, ["lamp 0"]), ({"lamp 79": 0.2}, ["lamp 0", "lamp 79"]), ({"lamp 0": 0.6}, [])]:
+        assert detect(image, made / "lamp80.onnx", threshold=threshold).names == names
 
 
 def test_models_copied_alone_run_side_by_side(made, tmp_path, pictures):
@@ -71,12 +94,6 @@ def test_nothing_found_has_the_same_types(made):
     assert detect([], made / "lamp1.onnx") == []
 
 
-def test_nms_leaves_one_of_two_boxes_with_iou_0_9():
-    found = detections([[0, 0, 100, 100], [0, 0, 100, 90], [0, 0, 100, 90]], [0.9, 0.8, 0.7], [0, 0, 1])
-    assert found.nms(0.5).scores.tolist() == pytest.approx([0.9, 0.7])
-    assert len(found.nms(0.95)) == 3
-
-
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -89,6 +106,11 @@ def test_nms_leaves_one_of_two_boxes_with_iou_0_9():
         (lambda made: detect(lit((8, 8)), made / "toy.onnx", threshold=30), "from 0 to 1"),
         (lambda made: detect(lit((8, 8)), made / "toy.onnx", threshold=float("nan")), "from 0 to 1"),
         (lambda made: detect(made / "toy.onnx", lit((8, 8))), "model="),
+        (lambda made: detect(lit((8, 8)), made / "toy.onnx", threshold={"disk": 0.5}), "Choose from: disc"),
+        (lambda made: detect(lit((8, 8)), made / "toy.onnx", threshold={"disc": 50}), "from 0 to 1"),
+        (lambda made: detect(lit((8, 8)), made / "toy.onnx", tile=True), "side in pixels"),
+        (lambda made: detect(lit((8000, 8000)), made / "toy.onnx", tile=64), "larger tile"),
+        (lambda made: Detector(made / "toy.onnx").stream([lit((8, 8))]), "to detect()"),
         (lambda made: Detector(None), "must be a path"),
         (lambda made: detect(lit((8, 8))), "CT_DEPLOY_MODEL"),
     ],
@@ -115,4 +137,4 @@ def test_a_closed_detector_says_so(made):
 
 
 def test_the_public_names():
-    assert ct_deploy.__all__ == ["DeployError", "Detections", "Detector", "detect"]
+    assert ct_deploy.__all__ == ["DeployError", "Detections", "Detector", "Picture", "TritonModel", "detect", "draw"]

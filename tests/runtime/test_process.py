@@ -1,6 +1,7 @@
 """Living in someone else's process."""
 
 import os
+import subprocess
 import sys
 
 import pytest
@@ -22,17 +23,31 @@ START = """
 
 def test_detect_leaves_no_trace_and_imports_nothing_heavy(made, tmp_path):
     code = """
-    before = dict(os.environ)
+    import cv2, logging, signal, threading, warnings
+    sys.addaudithook(lambda event, _: event.startswith("socket.") and print(event))
+    def state():
+        handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+        logs = logging.root.level, list(logging.root.handlers)
+        threads = cv2.getNumThreads(), threading.active_count()
+        return dict(os.environ), handlers, logs, threads, list(warnings.filters), np.random.get_state()[1].sum()
+    before = state()
     detect(image, model)
+    list(Detector(model).stream(sys.argv[2]))
     time.sleep(0.5)
-    assert dict(os.environ) == before
+    assert state() == before
+    assert not [name for name in os.scandir("/proc/self/fd") if "socket" in os.path.realpath(name)]
     assert not {"torch", "onnx", "rich", "typer"} & set(sys.modules)
     ours = {name.split(".")[1] for name in sys.modules if name.startswith("ct_deploy.")}
     assert ours == {"runtime"}, ours
     """
     # Without CI's own variables too, which would turn the telemetry off for us.
     environment = {"HOME": str(tmp_path), "PATH": os.environ["PATH"]}
-    assert python(START + code, made / "toy-int8.onnx", env=environment, cwd=tmp_path) == ""
+    assert (
+        python(
+            START + code, made / "toy-int8.onnx", made / "val", env=environment, cwd=tmp_path, stdin=subprocess.DEVNULL
+        )
+        == ""
+    )
     assert not list(tmp_path.iterdir())
 
 
@@ -76,6 +91,7 @@ def test_a_forked_child_detects_with_threads_of_its_own_and_exits(made, ending):
     code = f"""
     import signal
     detector = Detector(model, threads=2)
+    image = np.tile(image, (10, 10, 1))  # large enough to be resized, on OpenCV's threads
     expected = detector.detect(image, 0).boxes
     if (child := os.fork()) == 0:
         signal.alarm(30)

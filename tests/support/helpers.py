@@ -3,6 +3,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from ct_deploy import Detections
@@ -42,6 +43,14 @@ def lit(size, *cells, colour=(255, 0, 0)):
     for row, column in cells:
         image[4 * row : 4 * row + 4, 4 * column : 4 * column + 4] = colour
     return image
+
+
+def write_video(path, images, rate=10):
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"FFV1"), rate, images[0].shape[1::-1])  # lossless
+    for image in images:
+        writer.write(image)
+    writer.release()
+    return path
 
 
 def run_raw(detector, images):

@@ -18,6 +18,7 @@ ENGINES = {
     "ort": "ct_deploy.runtime.engines.ort",
     "trt": "ct_deploy.runtime.engines.trt",
 }
+CLOSED = "This detector is closed. Make a new Detector."
 
 Outputs: TypeAlias = tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.int32]]
 
@@ -30,7 +31,9 @@ class EngineOptions:
     contexts: int = 1
 
 
-class Engine(Protocol):
+class Runner(Protocol):
+    """What turns canvases into candidates."""
+
     spec: Spec
 
     def batch_limit(self, canvas: Size) -> int:
@@ -39,10 +42,18 @@ class Engine(Protocol):
     def run(self, batch: Batch) -> Outputs:
         """Boxes, scores and labels in canvas pixels, in new arrays. Any thread may call it."""
 
+
+class Engine(Runner, Protocol):
     def warm_up(self, batch: Batch) -> None:
         """Do now all that first calls would."""
 
     def close(self) -> None: ...
+
+
+def without_overflow(outputs: Outputs) -> Outputs:
+    if not (outputs[1] >= 0).all() or not np.isfinite(outputs[0]).all():  # an FP16 graph flags it by scores of -1
+        raise DeployError("This picture overflows FP16. Build the plan again with such pictures in --calib.")
+    return outputs
 
 
 def engine_module(name: str) -> ModuleType:

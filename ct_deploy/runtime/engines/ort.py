@@ -9,12 +9,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-
 from ct_deploy.runtime.artifacts import read_spec
 from ct_deploy.runtime.batch import Batch
 from ct_deploy.runtime.cuda.gpu import gpu_index
-from ct_deploy.runtime.engines import EngineOptions, Outputs
+from ct_deploy.runtime.engines import CLOSED, EngineOptions, Outputs
 from ct_deploy.runtime.errors import DeployError, first_line
 from ct_deploy.runtime.forking import CUDA_AFTER_FORK, leak, watch_forks
 from ct_deploy.runtime.framing import Size
@@ -72,7 +70,10 @@ class OrtEngine:
         self._path, self._threads, self._gpu = path, options.threads, gpu_index(options.device)
         self._lock = threading.Lock()
         self._check_fit(read_spec(path))
-        self._session, self.spec = self._load()
+        session, self.spec = self._load(self._threads)
+        self._sessions = {self._threads: session}
+        self._calls: set[object] = set()
+        self._closed, self._file_is_unchanged = False, True
         watch_forks(self)
 
     def batch_limit(self, canvas: Size) -> int:
@@ -81,20 +82,32 @@ class OrtEngine:
         return max(1, (_CPU_BATCH_AREA if self._gpu is None else _GPU_BATCH_AREA) // (canvas[0] * canvas[1]))
 
     def run(self, batch: Batch) -> Outputs:
-        canvases = np.empty(batch.shape, np.uint8)
-        batch.draw(canvases)
-        boxes, scores, labels = (self._session or self._reload()).run(OUTPUTS, {INPUT: canvases})
+        feed, call = {INPUT: batch.canvases()}, object()
+        self._calls.add(call)
+        try:
+            boxes, scores, labels = self._session_for(len(self._calls)).run(OUTPUTS, feed)
+        finally:
+            self._calls.discard(call)
         return boxes, scores, labels
 
     def warm_up(self, batch: Batch) -> None:
         self.run(batch)
 
     def close(self) -> None:
-        self._session = None
+        self._closed, self._sessions = True, {}
 
     def after_fork(self) -> None:
-        leak(self._session)
-        self._session, self._lock = None, threading.Lock()
+        leak(self._sessions)
+        self._sessions, self._calls, self._lock = {}, set(), threading.Lock()
+
+    def _session_for(self, calls: int) -> Any:
+        """Once the calls in flight can fill the cores, each does better on its own thread than on a shared pool."""
+        if self._gpu is None and 1 < self._threads < 2 * calls and self._file_is_unchanged:
+            try:
+                return self._sessions.get(1) or self._load_again(1)
+            except DeployError:
+                self._file_is_unchanged = False
+        return self._sessions.get(self._threads) or self._load_again(self._threads)
 
     def _check_fit(self, spec: Spec) -> None:
         if spec.plan:
@@ -114,11 +127,11 @@ class OrtEngine:
             )
         runtime.preload_dlls()  # CUDA and cuDNN from pip's packages
 
-    def _load(self) -> tuple[Any, Spec]:
+    def _load(self, threads: int) -> tuple[Any, Spec]:
         version = import_onnxruntime().__version__
         gpu_cure = "Check the device with nvidia-smi, and that the CUDA and cuDNN versions are those it needs."
         try:
-            session = new_session(self._path, self._threads, self._gpu)
+            session = new_session(self._path, threads, self._gpu)
         except Exception as error:  # its exceptions share no narrower base
             cure = "Export or copy it again." if self._gpu is None else gpu_cure
             if "DeformConv" in str(error):
@@ -131,16 +144,18 @@ class OrtEngine:
         # The session's own copy of the spec, since the file may be replaced at any moment.
         return session, Spec.from_json(session.get_modelmeta().custom_metadata_map.get(METADATA_KEY, ""), self._path)
 
-    def _reload(self) -> Any:
+    def _load_again(self, threads: int) -> Any:
+        if self._closed:
+            raise DeployError(CLOSED)
         if self._gpu is not None:
             raise DeployError(CUDA_AFTER_FORK)
         with self._lock:
-            if self._session is None:
-                session, spec = self._load()
+            if threads not in (sessions := self._sessions):
+                session, spec = self._load(threads)
                 if spec != self.spec:
                     raise DeployError(f"{self._path} changed after it was loaded. Make a new Detector in this process.")
-                self._session = session
-            return self._session
+                sessions[threads] = session
+            return sessions[threads]
 
 
 open_engine = OrtEngine

@@ -7,12 +7,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import numpy as np
-
 from ct_deploy.runtime.artifacts import read_spec
 from ct_deploy.runtime.batch import Batch
 from ct_deploy.runtime.cuda.gpu import Gpu
-from ct_deploy.runtime.engines import Outputs
+from ct_deploy.runtime.engines import CLOSED, Outputs, without_overflow
 from ct_deploy.runtime.engines.trt.context import Context
 from ct_deploy.runtime.engines.trt.library import import_tensorrt, logger_for, take_error, tensorrt_version
 from ct_deploy.runtime.errors import DeployError
@@ -40,10 +38,7 @@ class TrtEngine:
 
     def run(self, batch: Batch) -> Outputs:
         with self._pool_for(batch).borrowed() as context:
-            outputs = context.run(batch)
-        if not (outputs[1] >= 0).all() or not np.isfinite(outputs[0]).all():  # the graph flags an overflow by -1
-            raise DeployError("This picture overflows FP16. Build the plan again with such pictures in --calib.")
-        return outputs
+            return without_overflow(context.run(batch))
 
     def warm_up(self, batch: Batch) -> None:
         self._pool_for(batch).warm_up(batch)
@@ -124,7 +119,7 @@ class _Pool:
             self._borrowers += 1
         try:
             if self._closed:
-                raise DeployError("This detector is closed. Make a new Detector.")
+                raise DeployError(CLOSED)
             yield
         finally:
             with self._counting:
