@@ -54,7 +54,7 @@ def memory(model: Path, video: Path) -> str:
     [image], random = samples(video, 1), np.random.default_rng(0)
 
     def churn(count: int, cycles: int) -> float:
-        for size in random.integers(1, 1500, (count, 2)).tolist():
+        for size in [(1500, 1500), *random.integers(1, 1500, (count, 2)).tolist()]:
             detector.detect(cv2.resize(image, size, interpolation=cv2.INTER_NEAREST))
         for _ in range(cycles):
             with Detector(model) as other:

@@ -12,15 +12,23 @@ from ct_deploy.checkpoints.weights import Weights, load_strictly
 from ct_deploy.networks.blueprint import Blueprint, fit_widths
 from ct_deploy.networks.centernet import CenterNet
 from ct_deploy.runtime.errors import DeployError, first_line
-from ct_deploy.runtime.files import staged
+from ct_deploy.runtime.files import StrPath, check_output, staged
 from ct_deploy.runtime.spec import Spec
 
 HINTS = ()
 FORMAT_VERSION = 1
-SUFFIXES = (".pth", ".pt", ".ckpt")
+_SUFFIXES = (".pth", ".pt", ".ckpt")
 
 _VERSION_KEY = "ct_deploy_format"
 _MAX_BLUEPRINT_LENGTH = 2000
+
+
+def check_name(output: Path, *inputs: StrPath | None) -> None:
+    if output.suffix.lower() not in _SUFFIXES or output.is_dir():
+        raise DeployError(
+            f"The output is a checkpoint, for `export` to read. Give a name that ends in .pth, not {output}."
+        )
+    check_output(output, _SUFFIXES, *inputs)
 
 
 def stored_weights(network: CenterNet) -> Weights:

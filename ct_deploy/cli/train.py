@@ -19,7 +19,9 @@ def command(
         Path | None, typer.Option(metavar="COCO.json", help="Labels to validate on. By default, a tenth is held back.")
     ] = None,
     val_images: Annotated[Path | None, typer.Option(metavar="DIR", help="Their folder, if not --images.")] = None,
-    family: Annotated[str, typer.Option(metavar="NAME", help="centernet or centernet-iou.")] = TrainOptions.family,
+    family: Annotated[
+        str | None, typer.Option(metavar="NAME", help="centernet (the default) or centernet-iou.")
+    ] = None,
     backbone: Annotated[str | None, typer.Option(metavar="NAME", help="One of timm's. By default, ResNet-18.")] = None,
     pretrained: Annotated[bool, typer.Option(help="Download the backbone's ImageNet weights.")] = True,
     start: Annotated[Path | None, typer.Option("--from", metavar="CKPT", help="Fine-tune this checkpoint.")] = None,

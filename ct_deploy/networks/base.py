@@ -54,7 +54,7 @@ class Network(nn.Module):
         """uint8 BGR canvases (N, H, W, 3) as the input of `forward`."""
         images = canvases.float().permute(0, 3, 1, 2)  # TensorRT takes no operator but a cast on uint8
         if self.normalisation.rgb:
-            images = images.index_select(1, torch.tensor([2, 1, 0]))
+            images = images.index_select(1, torch.tensor([2, 1, 0], device=images.device))
         return (images - self.mean) / self.std
 
     def decode(self, maps: dict[str, Tensor], top_k: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -4,9 +4,10 @@ OpenCV is not used: its codecs write to standard error, even for ordinary files 
 """
 
 import io
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import cv2
 import numpy as np
@@ -37,8 +38,8 @@ def decode(data: bytes, name: str) -> Pixels:
 def declared_size(file: BinaryIO, name: str) -> Size:
     """Upright, from the header alone."""
     with _explained(name), _header(file, name) as image:
-        # A PNG's own getexif decodes all of it, and a TIFF's size is upright already.
-        turned = Image.Image.getexif(image).get(_ORIENTATION) in _TRANSPOSED and image.format != "TIFF"
+        # A TIFF's size is upright already.
+        turned = _orientation(image) in _TRANSPOSED and image.format != "TIFF"
         return (image.height, image.width) if turned else image.size
 
 
@@ -61,8 +62,14 @@ def _header(file: BinaryIO, name: str) -> Image.Image:
     return image
 
 
+def _orientation(image: Image.Image) -> Any:
+    with suppress(SyntaxError, ValueError, struct.error):  # viewers show a picture whose EXIF is malformed
+        return Image.Image.getexif(image).get(_ORIENTATION)  # a PNG's own method would decode all of it
+    return None
+
+
 def _upright(pixels: Pixels, image: Image.Image) -> Pixels:
-    orientation = image.getexif().get(_ORIENTATION)
+    orientation = _orientation(image)
     if orientation in _TRANSPOSED:
         pixels = np.asarray(cv2.transpose(pixels))
     return np.asarray(cv2.flip(pixels, _FLIPS[orientation], pixels)) if orientation in _FLIPS else pixels

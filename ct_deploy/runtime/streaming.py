@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from ct_deploy.runtime.batch import Batch
 from ct_deploy.runtime.detections import Detections
@@ -16,9 +16,11 @@ from ct_deploy.runtime.query import Query
 from ct_deploy.runtime.sources import Picture, is_video
 from ct_deploy.runtime.video import frames
 
-_MOST_ENGINE_THREADS = 8  # each picture in flight takes memory
+_MOST_ENGINE_THREADS = 16  # each picture in flight takes memory
 _FRAMING_THREADS = 2
 
+T = TypeVar("T")
+R = TypeVar("R")
 _Job: TypeAlias = Path | Picture | DeployError
 _Result: TypeAlias = tuple[Picture, Detections] | DeployError
 
@@ -28,11 +30,13 @@ class OwnThreads:
 
     def __init__(self, runner: Runner, threads: int) -> None:
         self.spec, self.batch_limit = runner.spec, runner.batch_limit
-        self._runner, self.threads = runner, min(threads, _MOST_ENGINE_THREADS)
+        self._runner = runner
+        # A call for each core, or else so few that they still share all of them.
+        self.threads = threads if threads <= _MOST_ENGINE_THREADS else _MOST_ENGINE_THREADS // 2
         self.pool = ThreadPoolExecutor(self.threads, "ct-deploy engine")
 
     def run(self, batch: Batch) -> Outputs:
-        return self.pool.submit(self._runner.run, batch.drawn()).result()
+        return _submit(self.pool, self._runner.run, batch.drawn()).result()
 
 
 def stream(
@@ -49,7 +53,7 @@ def stream(
             else:
                 first, failures = first or result, failures + 1
     if first:
-        raise first if failures == 1 else DeployError(f"{failures} files could not be read. The first: {first}")
+        raise first if failures == 1 else DeployError(f"{failures} pictures or files failed. The first: {first}")
 
 
 def _jobs(paths: Iterable[Path]) -> Generator[_Job, None, None]:
@@ -73,16 +77,28 @@ def _in_order(query: Query, jobs: Iterator[_Job], workers: int) -> Generator[_Re
             picture = Picture(job, load_image(job)) if isinstance(job, Path) else job
         except DeployError as error:
             return error
-        return picture, query.find([picture.pixels])[0]
+        try:
+            return picture, query.find([picture.pixels])[0]
+        except DeployError as error:
+            return DeployError(f"{picture}: {error}")
 
     pending: deque[Future[_Result]] = deque()
     pool = ThreadPoolExecutor(workers, "ct-deploy")
     try:
         for job in jobs:
-            pending.append(pool.submit(run, job))
+            pending.append(_submit(pool, run, job))
             if len(pending) > workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _submit(pool: ThreadPoolExecutor, work: Callable[[T], R], item: T) -> Future[R]:
+    try:
+        return pool.submit(work, item)
+    except RuntimeError:  # pools take no work once the main thread has ended, though the caller's lives on
+        done: Future[R] = Future()
+        done.set_result(work(item))
+        return done

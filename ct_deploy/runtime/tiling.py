@@ -16,6 +16,7 @@ SMALLEST_TILE = 64
 MOST_TILES = 5000
 _LEAST_OVERLAP = 0.2  # of a tile's side
 _EDGE = 0.01  # of a tile's side: a box this near an inner edge may be cut by it
+_OUTWARD = np.array([-1, -1, 1, 1])
 _SAME_OBJECT = 0.5  # IoU
 
 
@@ -42,9 +43,13 @@ def merge(results: Sequence[Detections], views: NDArray[np.int64]) -> Detections
     )
     view_of = np.repeat(np.arange(len(views)), [len(found) for found in results])
     own, whole = views[view_of], views[-1]
-    near_edge = np.abs(boxes - own) <= max(2, _EDGE * (views[0, 2:] - views[0, :2]).max())
-    is_cut = (near_edge & (own != whole)).any(axis=1)
+    margin = max(2, _EDGE * (views[0, 2:] - views[0, :2]).max())
     twins, taken, kept = _twins(results, views), np.zeros(len(scores), bool), []
+    # A piece's own box may stop well short of the edge. Then another view shows that the object goes on.
+    reach = boxes * _OUTWARD
+    for row, others in twins.items():
+        reach[row] = (boxes[[row, *(twin for _, twin in others)]] * _OUTWARD).max(axis=0)
+    is_cut = ((reach >= own * _OUTWARD - margin) & (own != whole)).any(axis=1)
     for row in np.lexsort((-scores, view_of == len(views) - 1, is_cut)):
         if taken[row]:
             continue

@@ -12,7 +12,6 @@ from ct_deploy.runtime.files import opened, staged
 from ct_deploy.runtime.framing import Pixels, Size, size_text
 
 _USUAL_RATE = 25.0
-_COUNTED_CONTAINERS = (".avi", ".mp4", ".mov", ".m4v")  # others estimate their length, from a rate that may vary
 
 
 def frames(video: Path) -> Iterator[tuple[Pixels, float, float]]:
@@ -29,8 +28,22 @@ def frames(video: Path) -> Iterator[tuple[Pixels, float, float]]:
         recorded = int(capture.get(cv2.CAP_PROP_FRAME_COUNT))
     if not count:
         raise _undecodable(video)
-    if video.suffix.lower() in _COUNTED_CONTAINERS and count < 0.9 * recorded - 2:
+    if count < 0.9 * recorded - 2 and _ends_early(video):
         raise DeployError(f"{video} ends after {count} of its {recorded} frames, so it is cut short. Copy it again.")
+
+
+def _ends_early(video: Path) -> bool:
+    """Missing frames alone prove nothing: an MP4 counts those that a trim hides, and most others only estimate."""
+    if video.suffix.lower() not in (".mp4", ".mov", ".m4v"):
+        return video.suffix.lower() == ".avi"
+    place, end = 0, video.stat().st_size
+    with opened(video, "video") as file:
+        while place + 8 <= end:  # from box to box; a length of 1 says that a longer one follows
+            file.seek(place)
+            header = file.read(16)
+            length = int.from_bytes(header[:4], "big")
+            place += max(8, int.from_bytes(header[8:], "big") if length == 1 else length or end - place)
+    return place > end
 
 
 def frame_count(video: Path) -> int | None:

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -78,6 +79,15 @@ def hardware_for(device: str | None, threads: int | None) -> Iterator[Hardware]:
             yield hardware
     except torch.OutOfMemoryError as error:
         raise DeployError("The GPU is out of memory. Use a smaller --batch or --crop.") from error
+    except RuntimeError as error:  # torch has no narrower type for these
+        if "DefaultCPUAllocator" in str(error):
+            raise DeployError("Out of memory. Use a smaller --batch or --crop.") from error
+        if re.search(r"shared memory|shm|DataLoader worker \(pid", str(error)):
+            raise DeployError(
+                "A process that prepares batches ran out of memory, or of shared memory. "
+                "Use a smaller --batch or --threads, or give the container a larger --shm-size."
+            ) from error
+        raise
     finally:
         torch.set_num_threads(before)
 

@@ -16,7 +16,8 @@ class TrainOptions:
     """Without them, a tenth of the images is held back."""
     val_images: Path | None = None
     """By default, `images`."""
-    family: str = "centernet"
+    family: str | None = None
+    """By default centernet, or that of `start`."""
     backbone: str | None = None
     """One of timm's, which gets a light neck. By default, ResNet-18 with three upsampling stages."""
     pretrained: bool = True
@@ -25,7 +26,7 @@ class TrainOptions:
     config: Path | None = None
     """Its MMDetection config, if it has none inside."""
     size: int | None = None
-    """The longer side that images are scaled to. By default the usual image's, but at most 512."""
+    """The longer side that images are scaled to. By default `start`'s, or the usual image's, but at most 512."""
     crop: int | None = None
     stride: int | None = None
     epochs: int = 40
@@ -49,5 +50,5 @@ class TrainOptions:
         for flag, side in ("--size", self.size), ("--crop", self.crop):
             if side is not None and not 64 <= side <= MAX_SIZE:
                 raise DeployError(f"{flag} is {side}. Give a side from 64 to {MAX_SIZE} pixels.")
-        if min(self.epochs, self.batch) < 1 or self.seed < 0 or not 0 < self.learning_rate <= 1:
-            raise DeployError("Give --epochs and --batch from 1, --seed from 0, and --learning-rate between 0 and 1.")
+        if min(self.epochs, self.batch) < 1 or not 0 <= self.seed < 2**32 or not 0 < self.learning_rate <= 1:
+            raise DeployError("Give --epochs and --batch from 1, a 32-bit --seed, and a --learning-rate from 0 to 1.")

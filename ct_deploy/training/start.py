@@ -1,14 +1,13 @@
 """The network that training starts from: a new one on a pretrained backbone, or a checkpoint with new classes."""
 
+import copy
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from ct_deploy.checkpoints.loader import load_checkpoint
-from ct_deploy.checkpoints.reading import Hints
 from ct_deploy.export.tracing import quiet
 from ct_deploy.networks.base import Normalisation
 from ct_deploy.networks.centernet import CenterNet, CenterNetHead
@@ -25,20 +24,9 @@ _PRIOR_SCORE = 0.02
 _LIGHT_NECK_WIDTH = 64
 
 
-@dataclass(frozen=True)
-class Start:
-    network: CenterNet
-    multiple: int = 32
-    """Of the canvas's sides."""
-
-
-def starting_network(options: TrainOptions, names: Sequence[str], usual_side: float, reporter: Reporter) -> Start:
+def new_network(options: TrainOptions, classes: int, usual_side: float, reporter: Reporter) -> CenterNet:
     """`usual_side` is that of the usual object, in canvas pixels."""
-    if options.start:
-        old, spec = load_checkpoint(options.start, Hints(config=options.config), reporter)
-        assert isinstance(old, CenterNet)
-        return Start(_with_classes(old, spec.class_names, names, usual_side), spec.framing.multiple)
-    head = CenterNetHead(len(names), stride=options.stride or 4)
+    head = CenterNetHead(classes, stride=options.stride or 4)
     weights = (options.backbone or _DEFAULT_WEIGHTS) if options.pretrained else None
     if options.backbone:
         timm_backbone = TimmBackbone(options.backbone.removeprefix("timm/").split(".")[0], head.stride)
@@ -53,7 +41,7 @@ def starting_network(options: TrainOptions, names: Sequence[str], usual_side: fl
     if weights:
         with reporter.step(f"Loading the pretrained {weights}"):
             _load_pretrained(network, weights.removeprefix("timm/"))
-    return Start(network)
+    return network
 
 
 def output_layers(network: CenterNet) -> dict[str, nn.Conv2d]:
@@ -101,22 +89,25 @@ def _initialise_heads(network: CenterNet, usual_side: float) -> None:
         layer.bias.fill_(usual[name])
 
 
-def _with_classes(old: CenterNet, old_names: Sequence[str], names: Sequence[str], usual_side: float) -> CenterNet:
+def with_classes(old: CenterNet, old_names: Sequence[str], names: Sequence[str], usual_side: float) -> CenterNet:
     """The same network, with one size and offset for all classes. A class that keeps its name keeps its weights."""
-    head = replace(old.head, classes=len(names), has_offset=True, size_per_class=False, one_class_per_cell=False)
-    first = next(layer for layer in old.heads["heatmap"].modules() if isinstance(layer, nn.Conv2d))
-    network = CenterNet(old.backbone, old.neck, old.channels, head, old.normalisation)
-    fit_heads = CenterNet(nn.Identity(), nn.Identity(), first.in_channels, head, old.normalisation)
-    network.heads = fit_heads.heads  # a pruned neck is narrower than its description
+    old_last, known = output_layers(old), {name: row for row, name in enumerate(old_names)}
+    network = copy.deepcopy(old).requires_grad_()
+    network.head = replace(
+        old.head, classes=len(names), has_offset=True, size_per_class=False, one_class_per_cell=False
+    )
+    if "offset" not in network.heads:
+        network.heads["offset"] = copy.deepcopy(network.heads["size"])
+    for name, layer in output_layers(network).items():
+        layer.out_channels = len(names) if name == "heatmap" else 2
+        layer.weight = nn.Parameter(torch.empty(layer.out_channels, *layer.weight.shape[1:]))
+        layer.bias = nn.Parameter(torch.empty(layer.out_channels))
     _initialise_heads(network, usual_side)
-    known = {name: row for row, name in enumerate(old_names)}
-    last = output_layers(network)["heatmap"]
-    old_weights: dict[str, Tensor] = old.heads.state_dict()
-    for key, tensor in network.heads.state_dict().items():
-        if any(tensor.data_ptr() == parameter.data_ptr() for parameter in last.parameters()):
-            for row, name in enumerate(names):
-                if name in known:
-                    tensor[row] = old_weights[key][known[name]]
-        elif key in old_weights and old_weights[key].shape == tensor.shape:
-            tensor.copy_(old_weights[key])
-    return network.requires_grad_()
+    for name, layer in output_layers(network).items():
+        if name == "heatmap":
+            rows = {row: known[name] for row, name in enumerate(names) if name in known}
+        else:
+            rows = {0: 0, 1: 1} if name in old_last and len(old_last[name].weight) == 2 else {}
+        for key, tensor in layer.state_dict().items() if rows else ():
+            tensor[list(rows)] = old_last[name].state_dict()[key][list(rows.values())]
+    return network

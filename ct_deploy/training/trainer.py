@@ -12,8 +12,7 @@ import torch
 from torch import Tensor
 
 from ct_deploy.checkpoints import native
-from ct_deploy.runtime.errors import DeployError
-from ct_deploy.runtime.files import StrPath, check_output
+from ct_deploy.runtime.files import StrPath
 from ct_deploy.runtime.reporter import SILENT, Reporter
 from ct_deploy.runtime.spec import Spec
 from ct_deploy.training.batches import Batch, Batches
@@ -33,19 +32,15 @@ _VALIDATIONS = 10  # in a run: on a small set, one takes nearly as long as an ep
 def train(output: StrPath, options: TrainOptions, reporter: Reporter = SILENT) -> list[Epoch]:
     """Write the weights with the best validation AP to `output`, and a plot beside it. Return every epoch's figures."""
     target = Path(output)
-    check_output(target, native.SUFFIXES, options.start, options.annotations, options.val_annotations)
+    native.check_name(target, options.start, options.annotations, options.val_annotations)
     data = read_data_set(options, reporter)
     with hardware_for(options.device, options.threads) as hardware:
         torch.manual_seed(options.seed)
-        setup = set_up(options, data, reporter)
         state = RunState(target, options)
-        _check_nothing_is_lost(target, state.path, options.resume)
+        setup = set_up(options, data, reporter)
         learner = Learner(setup.network, setup.rates, hardware)
-        if state.path.exists():
-            history = state.restore(learner)
+        if history := state.restore(learner):
             reporter.note(f"Resuming after epoch {len(history)}.")
-        else:
-            state.save(learner, history := [])  # an output that cannot be written shows now
         reporter.note(f"Training on {hardware.describe()}")
         batches = Batches(
             data.training, setup.spec.framing, setup.crop, options.batch, options.seed, setup.objective.targets
@@ -71,13 +66,6 @@ def train(output: StrPath, options: TrainOptions, reporter: Reporter = SILENT) -
 
 def plot_path(output: Path) -> Path:
     return output.with_name(f"{output.stem}.curves.png")
-
-
-def _check_nothing_is_lost(target: Path, state: Path, resume: bool) -> None:
-    if state.exists() and not resume:
-        raise DeployError(f"{state} holds an unfinished run. Add --resume to go on with it, or delete it.")
-    if target.exists() and not state.exists():
-        raise DeployError(f"{target} exists, and no unfinished run belongs to it. Choose another name, or delete it.")
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 from ct_deploy import DeployError, detect
 from ct_deploy.runtime.images import image_size, load_image
 from ct_deploy.runtime.sources import image_paths, sample_images
-from ct_deploy.runtime.video import frames
+from ct_deploy.runtime.video import frames, video_writer
 from tests.support.helpers import lit
 
 PICTURE = np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)
@@ -51,6 +51,21 @@ def test_a_file_has_the_pixels_that_opencv_reads(suffix):
 def saved(kind, **options):
     Image.fromarray(PICTURE).save(data := io.BytesIO(), kind, **options)
     return data.getvalue()
+
+
+@pytest.mark.parametrize("kind", ["jpeg", "png", "webp"])
+def test_malformed_exif_is_passed_over(kind):
+    np.testing.assert_array_equal(load_image(saved(kind, exif=b"Exif\0\0" + b"junk" * 9)), load_image(saved(kind)))
+
+
+def test_a_trimmed_mp4_is_not_taken_for_a_cut_one(tmp_path):
+    with video_writer(tmp_path / "v.mp4", (64, 64), 10) as write:
+        for _ in range(100):
+            write(lit((64, 64)))
+    data = bytearray((tmp_path / "v.mp4").read_bytes())
+    struct.pack_into(">I", data, data.index(b"elst") + 12, 5000)  # show only the first five seconds
+    (tmp_path / "v.mp4").write_bytes(data)
+    assert len(list(frames(tmp_path / "v.mp4"))) == 50
 
 
 def test_flawed_and_damaged_files_print_nothing(capfd):

@@ -5,7 +5,7 @@ import pytest
 
 from ct_deploy import DeployError, Detector
 from ct_deploy.runtime import streaming
-from tests.support.helpers import assert_same, lit, write_video
+from tests.support.helpers import assert_same, lit, python, write_video
 
 
 @pytest.mark.parametrize("threads", [1, 2])
@@ -29,7 +29,7 @@ def test_bad_files_do_not_stop_a_stream_and_are_not_passed_over(made, tmp_path):
     errors, seen = [], []
     with Detector(made / "lamp1.onnx") as detector:
         assert len(list(detector.stream(tmp_path, on_error=errors.append))) == len(errors) == 2
-        with pytest.raises(DeployError, match=r"2 files.*a\.jpg"):
+        with pytest.raises(DeployError, match=r"2 pictures.*a\.jpg"):
             seen.extend(picture.path.name for picture, _ in detector.stream(tmp_path))
     assert seen == ["b.png", "d.png"]
 
@@ -43,3 +43,15 @@ def test_a_stream_reads_only_a_little_ahead_and_leaves_no_thread(made, tmp_path,
             if picture.frame == 50:
                 break
     assert threading.active_count() == threads
+
+
+def test_a_stream_outlives_the_main_thread(made):
+    code = """
+    import sys, threading, ct_deploy
+    def count():
+        threading.main_thread().join()
+        print(len(list(detector.stream(sys.argv[2]))))
+    detector = ct_deploy.Detector(sys.argv[1])
+    threading.Thread(target=count).start()
+    """
+    assert python(code, made / "lamp1.onnx", made / "val") == "40\n"

@@ -33,6 +33,12 @@ def test_a_perfect_detector_gives_each_object_once_and_whole(seed, whole_sees):
     assert_same(merge(results, views), truth)
 
 
+def test_pieces_that_stop_short_of_their_edge_do_not_replace_the_whole():
+    boxes = [[100, 100, 504, 400], [416, 100, 850, 400], [100, 100, 850, 400]]
+    results = [detections(box, [score]) for box, score in zip(boxes, [0.35, 0.4, 0.95], strict=True)]
+    assert_same(merge(results, tiles((920, 512), 512)), results[-1])
+
+
 def test_tiles_find_what_a_shrunken_image_hides(made):
     pieces = [cv2.imread(str(made / f"val/{number:03}.png")) for number in range(2, 38, 3)]
     image = np.vstack([np.hstack(pieces[start : start + 4]) for start in (0, 4, 8)])

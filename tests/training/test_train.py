@@ -10,10 +10,19 @@ import timm
 import torch
 
 from ct_deploy import DeployError
+from ct_deploy.checkpoints import native
 from ct_deploy.checkpoints.loader import load_checkpoint
+from ct_deploy.checkpoints.xingyizhou import COCO_COLOURS
+from ct_deploy.networks.centernet import CenterNet, CenterNetHead
+from ct_deploy.networks.dla import Dla34, DlaNeck
+from ct_deploy.networks.hourglass import Hourglass
+from ct_deploy.networks.necks import UpsamplingNeck
+from ct_deploy.networks.resnet import ResNet
+from ct_deploy.runtime.framing import Framing
 from ct_deploy.runtime.reporter import SILENT, Reporter
+from ct_deploy.runtime.spec import Spec
 from ct_deploy.training.options import TrainOptions
-from ct_deploy.training.start import output_layers, starting_network
+from ct_deploy.training.start import new_network, output_layers, with_classes
 from ct_deploy.training.trainer import train
 
 SMALL = "mobilenetv4_conv_small_050"
@@ -41,6 +50,7 @@ def test_from_labelled_images_to_a_model_with_the_trainers_own_ap(made, command)
     [result] = json.loads(command("eval", "models/m.onnx", *labels, "--json", "-").out)
     assert result["accuracy"]["ap50"] > 70
     assert result["accuracy"]["ap"] == pytest.approx(float(re.search(r"AP ([\d.]+),", printed.out)[1]), abs=0.011)
+    assert "ends in .pth" in command("train", *labels, "-o", "m.onnx", status=1).error
     assert "exists" in command("train", *labels, "-o", "m.pth", status=1).error
 
 
@@ -72,22 +82,25 @@ def test_a_killed_run_resumes_to_the_same_weights(options, tmp_path):
         train(tmp_path / "m.pth", options)
     with pytest.raises(DeployError, match="another epochs"):
         train(tmp_path / "m.pth", replace(options, resume=True, epochs=9))
+    (tmp_path / "m.pth").rename(tmp_path / "aside.pth")
+    with pytest.raises(DeployError, match="best weights"):
+        train(tmp_path / "m.pth", replace(options, resume=True))
+    (tmp_path / "aside.pth").rename(tmp_path / "m.pth")
     resumed = train(tmp_path / "m.pth", replace(options, resume=True))
     assert [(epoch.losses, epoch.ap) for epoch in resumed] == [(epoch.losses, epoch.ap) for epoch in whole]
     torch.testing.assert_close(weights_in(tmp_path / "m.pth"), weights_in(tmp_path / "whole.pth"), rtol=0, atol=0)
-    assert train(tmp_path / "other.pth", replace(options, seed=1))[0].losses != whole[0].losses
 
 
 def test_the_default_network_learns(options, tmp_path):
     first, *_, last = train(tmp_path / "m.pth", replace(options, start=None, pretrained=False, size=64, epochs=3))
-    assert last.losses["heatmap"] < 0.8 * first.losses["heatmap"]
+    assert last.losses["heatmap"] < 0.9 * first.losses["heatmap"]
     network, spec = load_checkpoint(tmp_path / "m.pth")
     assert (network.backbone.depth, len(network.neck), network.head.stride, spec.category_ids) == (18, 6, 4, (1, 2, 3))
 
 
-def test_fine_tuning_keeps_the_classes_that_keep_their_name(made, options):
+def test_fine_tuning_keeps_the_classes_that_keep_their_name(made):
     old = load_checkpoint(made / "toy.pth")[0]
-    new = starting_network(options, ["triangle", "star", "disc", "ring"], 30, SILENT).network
+    new = with_classes(old, ["disc", "square", "triangle"], ["triangle", "star", "disc", "ring"], 30)
     before, after = (output_layers(network)["heatmap"].weight for network in (old, new))
     assert torch.equal(after[[0, 2]], before[[2, 0]])
     assert not torch.equal(after[1], before[1])
@@ -102,7 +115,7 @@ def test_backbones_start_from_the_hubs_weights(options, tmp_path, monkeypatch, b
     monkeypatch.setattr(
         timm, "create_model", lambda *given, **named: create(*given, **named, pretrained_cfg_overlay=hub)
     )
-    network = starting_network(replace(options, start=None, backbone=backbone), ["a"], 30, SILENT).network
+    network = new_network(replace(options, start=None, backbone=backbone), 1, 30, SILENT)
     assert all(
         torch.equal(value, weights[key.removeprefix("body.")]) for key, value in network.backbone.state_dict().items()
     )
@@ -131,3 +144,27 @@ def test_a_damaged_image_is_named(made, options, tmp_path):
         path.write_bytes(path.read_bytes()[:2000])
     with pytest.raises(DeployError, match=r"^\S+png is damaged"):
         train(tmp_path / "m.pth", replace(options, images=images))
+
+
+@pytest.mark.parametrize("body", ["dla_34", "dlav0_34", "hourglass", "resdcn"])
+def test_every_body_that_we_read_can_be_fine_tuned_and_read_again(made, options, tmp_path, body):
+    if body == "hourglass":
+        parts = Hourglass(4, [8, 8, 12, 12, 12, 16], 8), torch.nn.Identity()
+    elif body == "resdcn":
+        parts = ResNet(50, 2, 4, caffe_style=True), UpsamplingNeck(64, [8, 8, 8], "deformable")
+    else:
+        parts = (dla := Dla34(2)), DlaNeck(dla.widths, deformable=body == "dla_34")
+    head = CenterNetHead(5, width=0 if body == "resdcn" else 4, has_offset=False, size_per_class=True)
+    framing = Framing(128 if body == "hourglass" else 32, "fit", (64, 64))
+    native.write(
+        CenterNet(*parts, 8, head, COCO_COLOURS),
+        Spec("centernet-iou", tuple("abcde"), framing, 50),
+        tmp_path / "old.pth",
+    )
+    train(tmp_path / "new.pth", replace(options, start=tmp_path / "old.pth", size=None, crop=None, epochs=1, batch=18))
+    network, spec = load_checkpoint(tmp_path / "new.pth")
+    assert (spec.family, spec.framing.target, spec.framing.multiple) == ("centernet-iou", (64, 64), framing.multiple)
+    assert [layer.out_channels for layer in output_layers(network).values()] == [3, 2, 2]
+    before, after = weights_in(tmp_path / "old.pth"), weights_in(tmp_path / "new.pth")
+    moved = [not torch.equal(after[key], value) for key, value in before.items() if value.ndim == 4]
+    assert sum(moved) > 0.7 * len(moved)

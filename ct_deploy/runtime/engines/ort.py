@@ -3,18 +3,17 @@
 import functools
 import os
 import sys
-import threading
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from ct_deploy.runtime.artifacts import read_spec
-from ct_deploy.runtime.batch import Batch
 from ct_deploy.runtime.cuda.gpu import gpu_index
-from ct_deploy.runtime.engines import CLOSED, EngineOptions, Outputs
+from ct_deploy.runtime.engines import EngineOptions
+from ct_deploy.runtime.engines.sessions import Session, SessionEngine
 from ct_deploy.runtime.errors import DeployError, first_line
-from ct_deploy.runtime.forking import CUDA_AFTER_FORK, leak, watch_forks
+from ct_deploy.runtime.forking import CUDA_AFTER_FORK
 from ct_deploy.runtime.framing import Size
 from ct_deploy.runtime.spec import INPUT, METADATA_KEY, OUTPUTS, Spec
 
@@ -65,49 +64,16 @@ def has_deform_conv() -> bool:
     return any(kernel.op_name == "DeformConv" for kernel in get_all_opkernel_def())
 
 
-class OrtEngine:
+class OrtEngine(SessionEngine):
     def __init__(self, path: Path, options: EngineOptions) -> None:
-        self._path, self._threads, self._gpu = path, options.threads, gpu_index(options.device)
-        self._lock = threading.Lock()
+        self._path, self._gpu = path, gpu_index(options.device)
         self._check_fit(read_spec(path))
-        session, self.spec = self._load(self._threads)
-        self._sessions = {self._threads: session}
-        self._calls: set[object] = set()
-        self._closed, self._file_is_unchanged = False, True
-        watch_forks(self)
+        super().__init__(path, options.threads if self._gpu is None else 1)
 
     def batch_limit(self, canvas: Size) -> int:
         if self.spec.profile:
             return 1
         return max(1, (_CPU_BATCH_AREA if self._gpu is None else _GPU_BATCH_AREA) // (canvas[0] * canvas[1]))
-
-    def run(self, batch: Batch) -> Outputs:
-        feed, call = {INPUT: batch.canvases()}, object()
-        self._calls.add(call)
-        try:
-            boxes, scores, labels = self._session_for(len(self._calls)).run(OUTPUTS, feed)
-        finally:
-            self._calls.discard(call)
-        return boxes, scores, labels
-
-    def warm_up(self, batch: Batch) -> None:
-        self.run(batch)
-
-    def close(self) -> None:
-        self._closed, self._sessions = True, {}
-
-    def after_fork(self) -> None:
-        leak(self._sessions)
-        self._sessions, self._calls, self._lock = {}, set(), threading.Lock()
-
-    def _session_for(self, calls: int) -> Any:
-        """Once the calls in flight can fill the cores, each does better on its own thread than on a shared pool."""
-        if self._gpu is None and 1 < self._threads < 2 * calls and self._file_is_unchanged:
-            try:
-                return self._sessions.get(1) or self._load_again(1)
-            except DeployError:
-                self._file_is_unchanged = False
-        return self._sessions.get(self._threads) or self._load_again(self._threads)
 
     def _check_fit(self, spec: Spec) -> None:
         if spec.plan:
@@ -127,7 +93,7 @@ class OrtEngine:
             )
         runtime.preload_dlls()  # CUDA and cuDNN from pip's packages
 
-    def _load(self, threads: int) -> tuple[Any, Spec]:
+    def _load(self, threads: int) -> tuple[Session, Spec]:
         version = import_onnxruntime().__version__
         gpu_cure = "Check the device with nvidia-smi, and that the CUDA and cuDNN versions are those it needs."
         try:
@@ -141,21 +107,13 @@ class OrtEngine:
             ) from error
         if self._gpu is not None and _CUDA not in session.get_providers():  # it would carry on, on the CPU
             raise DeployError(f"ONNX Runtime {version} could not start its CUDA provider. {gpu_cure}")
-        # The session's own copy of the spec, since the file may be replaced at any moment.
-        return session, Spec.from_json(session.get_modelmeta().custom_metadata_map.get(METADATA_KEY, ""), self._path)
+        spec = Spec.from_json(session.get_modelmeta().custom_metadata_map.get(METADATA_KEY, ""), self._path)
+        return lambda canvases: tuple(session.run(OUTPUTS, {INPUT: canvases})), spec
 
-    def _load_again(self, threads: int) -> Any:
-        if self._closed:
-            raise DeployError(CLOSED)
-        if self._gpu is not None:
+    def _load_again(self, threads: int) -> Session:
+        if self._gpu is not None and not self._closed:
             raise DeployError(CUDA_AFTER_FORK)
-        with self._lock:
-            if threads not in (sessions := self._sessions):
-                session, spec = self._load(threads)
-                if spec != self.spec:
-                    raise DeployError(f"{self._path} changed after it was loaded. Make a new Detector in this process.")
-                sessions[threads] = session
-            return sessions[threads]
+        return super()._load_again(threads)
 
 
 open_engine = OrtEngine
