@@ -13,17 +13,17 @@ $(READY): pyproject.toml
 	$(BIN)/python -m pip install --progress-bar off -e '.[test]'
 	touch $@
 
-models/toy/toy.pth: examples/toy_checkpoint.py | $(READY)
-	$(BIN)/python -m examples.toy_checkpoint models/toy
+$(VENV)/demo: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --progress-bar off -e '.[export]' scikit-image
+	touch $@
 
-demo: $(READY) models/toy/toy.pth
-	@echo "This demo uses a generated toy checkpoint, which finds coloured shapes and no real objects."
-	$(BIN)/ct-deploy export models/toy/toy.pth
-	$(BIN)/ct-deploy build models/toy.onnx --precision int8 --calib models/toy/calib
-	$(BIN)/ct-deploy eval models/toy.onnx models/toy.ort-int8.onnx --images models/toy/val --annotations models/toy/val.json
-	$(BIN)/ct-deploy bench models/toy.onnx models/toy.ort-int8.onnx --seconds 1
-	$(BIN)/ct-deploy detect models/toy.ort-int8.onnx models/toy/val/001.png --draw models/drawn
-	@echo "The boxes are drawn in models/drawn/001.png.boxes.jpg"
+demo: $(VENV)/demo
+	$(BIN)/ct-deploy export models/people.pth
+	$(BIN)/ct-deploy build models/people.onnx
+	$(BIN)/python -c "from skimage import data, io; io.imsave('models/astronaut.png', data.astronaut())"
+	$(BIN)/ct-deploy detect models/people.ort-fp32.onnx models/astronaut.png --draw models/drawn
+	@echo "The boxes are drawn in models/drawn/astronaut.png.boxes.jpg"
 
 test: $(READY)
 	$(BIN)/pytest -n 2
@@ -47,8 +47,14 @@ lint: $(READY)
 models/toy80/toy.pth: examples/toy_checkpoint.py | $(READY)
 	$(BIN)/python -m examples.toy_checkpoint models/toy80 --width 64 --classes 80
 
-bench: $(READY) models/toy80/toy.pth
-	$(BIN)/python -m benchmarks.cpu models/toy80/toy.pth --size 512x512 --calib models/toy80/calib --images models/toy80/val
+models/toy80/small.pth: models/toy80/toy.pth
+	$(BIN)/ct-deploy compress $< --calib models/toy80/calib --size 512x512 --minutes 5 -o $@
+
+BENCH ?= models/toy80/toy.pth --compressed models/toy80/small.pth --calib models/toy80/calib --images models/toy80/val \
+	--annotations models/toy80/val.json --widescreen
+bench: $(READY) $(filter %.pth,$(BENCH))
+	$(BIN)/python -m pip install --progress-bar off nncf
+	$(BIN)/python -m benchmarks.cpu $(BENCH) --work models/bench --chart models/bench/chart.png
 
 # CUDA alone comes first. TensorRT is the one in the environment, or else TensorRT-RTX, which the tests bring.
 CHECK ?= models/toy80/toy.pth --calib models/toy80/calib --images models/toy80/val --annotations models/toy80/val.json

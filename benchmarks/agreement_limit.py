@@ -15,7 +15,7 @@ from ct_deploy.build import graph
 from ct_deploy.build.calibration import calibrate
 from ct_deploy.build.lowering import lowerable_layers
 from ct_deploy.build.passes.int8_cpu import WEIGHT_LIMIT, quantise_for_cpu
-from ct_deploy.build.recipes import recipe_for
+from ct_deploy.build.recipes import Candidate
 from ct_deploy.build.samples import CALIBRATION_IMAGES
 from ct_deploy.cli.terminal import table
 from ct_deploy.measure.evaluation import evaluate
@@ -40,7 +40,9 @@ def main() -> None:
     arguments = parser.parse_args()
 
     spec = read_spec(arguments.model)
-    network = graph.apply(graph.load(arguments.model), recipe_for("ort", "int8").rewrites)
+    network = graph.apply(
+        graph.load(arguments.model), Candidate.usual(replace(spec, engine="ort", precision="int8")).rewrites
+    )
     pictures = map(load_image, spread(image_paths(arguments.calib), CALIBRATION_IMAGES))
     measured = calibrate(network, (spec.framing.frame(picture)[0] for picture in pictures), usable_cpus())
     with tempfile.TemporaryDirectory() as scratch:

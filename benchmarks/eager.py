@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import peers
-from benchmarks.cpu import race
+from benchmarks.peers import median_times
 from ct_deploy import Detector
 from ct_deploy.build.builder import build
 from ct_deploy.checkpoints.loader import load_checkpoint
@@ -26,7 +26,7 @@ def main(checkpoint: Path, scratch: Path) -> None:
         contenders |= {
             name: partial(Detector(path, threads=threads).detect, threshold=0) for name, path in models.items()
         }
-        times = race(contenders, [probe_image((640, 480))], rounds=3, calls=1)
+        times = median_times(contenders, [probe_image((640, 480))], rounds=3, calls=1)
         listed = (f"{name} {ms:.0f} ms ({times['eager'] / ms:.2f}x)" for name, ms in times.items())
         print(f"{checkpoint.stem}, threads {threads}: {', '.join(listed)}", flush=True)
 

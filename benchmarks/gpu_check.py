@@ -146,7 +146,7 @@ class TensorRtChecks:
 
     def latency(self) -> Outcome:
         from benchmarks import gpu_peers, peers
-        from benchmarks.cpu import race
+        from benchmarks.peers import median_times
         from ct_deploy.checkpoints.loader import load_checkpoint
 
         network, _ = load_checkpoint(self.arguments.checkpoint)
@@ -159,7 +159,7 @@ class TensorRtChecks:
                 if torch_has_cuda():
                     contenders["PyTorch FP16"] = peers.framed(gpu_peers.pytorch_half(network, spec.top_k), spec)
                 found = {name: list(map(detect, self.frames)) for name, detect in contenders.items()}
-                times = race(contenders, self.frames, rounds=1 + self.repeats // 5, calls=self.repeats)
+                times = median_times(contenders, self.frames, rounds=1 + self.repeats // 5, calls=self.repeats)
         fair = all(agreement(one, found["fp16"]) > 85 for one in found.values())
         ratio = times["plain TensorRT"] / times["fp16"]
         listed = ", ".join(f"{name} {milliseconds:.3f} ms" for name, milliseconds in times.items())

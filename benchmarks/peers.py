@@ -1,6 +1,10 @@
 """What someone would deploy without ct-deploy. Each peer gets the same framing, and its best documented settings."""
 
+import os
+import statistics
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +15,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ct_deploy.export.tracing import OPSET, quiet
-from ct_deploy.networks.base import Network
+from ct_deploy.measure.racing import race
+from ct_deploy.networks.centernet import CenterNet
 from ct_deploy.runtime.detections import Detections, from_outputs
+from ct_deploy.runtime.engines.openvino import import_openvino
 from ct_deploy.runtime.engines.ort import import_onnxruntime
 from ct_deploy.runtime.framing import Pixels
 from ct_deploy.runtime.spec import Spec
@@ -21,10 +27,17 @@ Contender = Callable[[Pixels], Detections]
 Runner = Callable[[Pixels], Sequence[NDArray[Any]]]
 
 
+def median_times(
+    contenders: dict[str, Contender], frames: Sequence[Pixels], rounds: int, calls: int = 3
+) -> dict[str, float]:
+    times = race(list(contenders.values()), frames, rounds, calls)
+    return dict(zip(contenders, map(statistics.median, times), strict=True))
+
+
 class Plain(nn.Module):
     """The network with the decode that CenterNet's frameworks use: dense heads, a sigmoid, `pooled == heat`."""
 
-    def __init__(self, network: Network, top_k: int) -> None:
+    def __init__(self, network: CenterNet, top_k: int) -> None:
         super().__init__()
         self.network, self.top_k = network, top_k
 
@@ -40,7 +53,7 @@ class Plain(nn.Module):
             maps[name].flatten(2).gather(2, cells[:, None].expand(-1, 2, -1)) for name in ("size", "offset")
         )
         centres = torch.stack([cells % width, cells // width], dim=1) + offset
-        boxes = 4 * torch.cat([centres - size / 2, centres + size / 2], dim=1)
+        boxes = self.network.head.stride * torch.cat([centres - size / 2, centres + size / 2], dim=1)
         return boxes.transpose(1, 2), scores, places // (height * width)
 
 
@@ -102,3 +115,22 @@ def onnx_runtime(path: Path, threads: int) -> Runner:
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     return lambda canvas: session.run(None, {"images": np.ascontiguousarray(canvas)})
+
+
+def quantise_nncf(source: Path, canvases: Sequence[Pixels], path: Path) -> None:
+    """NNCF's post-training quantisation with its defaults, whose preset is the one for performance."""
+    openvino = import_openvino()
+    os.environ["NNCF_CI"] = "1"  # no usage statistics
+    import nncf
+
+    with quiet(), redirect_stdout(sys.stderr):
+        model = nncf.quantize(openvino.Core().read_model(source), nncf.Dataset(canvases), subset_size=len(canvases))
+    openvino.save_model(model, path, compress_to_fp16=False)
+
+
+def open_vino(path: Path, threads: int) -> Runner:
+    """With the latency hint, one request, no copies, and its own choice of precision: bfloat16 where the CPU has it."""
+    core = import_openvino().Core()
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+    request = core.compile_model(core.read_model(path), "CPU", settings).create_infer_request()
+    return lambda canvas: request.infer([canvas], share_inputs=True).to_tuple()

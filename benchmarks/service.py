@@ -55,7 +55,7 @@ def memory(model: Path, video: Path) -> str:
 
     def churn(count: int, cycles: int) -> float:
         for size in [(1500, 1500), *random.integers(1, 1500, (count, 2)).tolist()]:
-            detector.detect(cv2.resize(image, size, interpolation=cv2.INTER_NEAREST))
+            detector.detect(np.asarray(cv2.resize(image, size, interpolation=cv2.INTER_NEAREST)))
         for _ in range(cycles):
             with Detector(model) as other:
                 other.detect(image)

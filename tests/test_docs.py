@@ -1,5 +1,6 @@
 """The manual's commands and snippets run as they are written."""
 
+import json
 import re
 import shlex
 import shutil
@@ -7,9 +8,15 @@ from pathlib import Path
 
 import pytest
 
+from examples.toy_checkpoint import write_scenes
 from tests.support.helpers import ROOT, python
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "models/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# As written, these two would take an hour, and a download.
+BRIEFLY = {
+    "train": ("--from", "ckpt.pth", "--epochs", 1, "--threads", 1),
+    "compress": ("--minutes", 0.05, "--speedup", 1.05, "--min-agreement", 1, "--threads", 1),
+}
 
 
 def blocks(page, language):
@@ -20,13 +27,13 @@ def test_the_readme(made, command):
     shutil.copy(made / "toy.pth", "ckpt.pth")
     shutil.copy(made / "val/001.png", "street.jpg")
     shutil.copy(made / "val.json", "val.json")
-    shutil.copytree(made / "calib", "photos")
+    Path("train.json").write_text(json.dumps(write_scenes(Path("photos"), 48, seed=1)))
     shutil.copytree(made / "val", "val")
     lines = [shlex.split(line, comments=True) for block in blocks(PAGES[0], "sh") for line in block.splitlines()]
     commands = [line[1:] for line in lines if line[:1] == ["ct-deploy"]]
     assert len(commands) >= 4
     for arguments in commands:
-        command(*arguments)
+        command(*arguments, *BRIEFLY.get(arguments[0], ()))
     targets = {line[1] for line in lines if line[:1] == ["make"]}
     assert targets <= set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE))
     snippets = [snippet for page in PAGES for snippet in blocks(page, "python")]

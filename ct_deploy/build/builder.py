@@ -19,6 +19,15 @@ def build(
     source, options = Path(model), options or BuildOptions()
     found = read_spec(source)
     spec = target_spec(source, found, options, reporter)
+    candidate = None
+    if found.engine is None:
+        with needs_extra("build"):  # not at the top: a prepared file is finished without onnx
+            from ct_deploy.build.preparing import prepare
+            from ct_deploy.build.recipes import Candidate
+            from ct_deploy.build.tuning import tune
+
+        candidate = tune(source, spec, options, reporter) if options.tune else Candidate.usual(spec)
+        spec = candidate.spec
     to_plan = spec.engine == "trt" and not options.prepare_only
     name = source.stem.removesuffix(f".trt-{spec.precision}")
     ending = f"{spec.precision}.plan" if to_plan else f"{spec.engine}-{spec.precision}.onnx"
@@ -35,12 +44,9 @@ def build(
 
     with staged(target) as draft, tempfile.TemporaryDirectory(prefix="ct-deploy-") as scratch:
         prepared, judge = source, None
-        if found.engine is None:
-            with needs_extra("build"):  # not at the top: a prepared file is finished without onnx
-                from ct_deploy.build.preparing import prepare
-
+        if candidate:
             prepared = Path(scratch, "prepared.onnx") if to_plan else draft
-            judge = prepare(source, prepared, spec, options, Path(scratch), reporter)
+            judge = prepare(source, prepared, candidate, options, Path(scratch), reporter)
         if to_plan:
             write_plan(prepared, draft, target, gpu, judge, options, reporter)
     return target

@@ -1,18 +1,40 @@
 """The check that a built model must pass before it is written."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Protocol
 
+from ct_deploy.build.options import GateOptions
 from ct_deploy.measure.agreement import CONFIDENCE_FLOOR, agreement
-from ct_deploy.measure.coco import Annotations
+from ct_deploy.measure.coco import Annotations, read_annotations
 from ct_deploy.runtime.detections import Detections
 from ct_deploy.runtime.errors import DeployError
-from ct_deploy.runtime.spec import Verdict
+from ct_deploy.runtime.reporter import Reporter
+from ct_deploy.runtime.spec import Spec, Verdict
 
 
 class Gate(Protocol):
     def __call__(self, found: Sequence[Detections]) -> Verdict:
         """Judge a model by its detections, at threshold 0, on the gate's images."""
+
+
+def gate_labels(options: GateOptions, spec: Spec, reporter: Reporter) -> Annotations | None:
+    annotations = read_annotations(options.annotations) if options.annotations else None
+    if annotations:
+        annotations.check_classes(spec.class_names, reporter)
+    return annotations
+
+
+def gate_for(
+    options: GateOptions, annotations: Annotations | None, images: Sequence[Path], reference: Sequence[Detections]
+) -> Gate:
+    """By AP if the images have labels, else by agreement with `reference`."""
+    if annotations is None:
+        return agreement_gate(reference, options.agreement_limit)
+    folder = options.images or options.calib
+    assert folder is not None
+    ids = annotations.image_ids(folder)
+    return ap_gate(reference, annotations, [ids[path] for path in images], options.ap_limit)
 
 
 def agreement_gate(reference: Sequence[Detections], least: float, floor: float = CONFIDENCE_FLOOR) -> Gate:

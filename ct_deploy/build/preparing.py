@@ -9,17 +9,16 @@ import onnx_ir as ir
 
 from ct_deploy.build import graph
 from ct_deploy.build.calibration import calibrate
-from ct_deploy.build.gate import Gate, agreement_gate, ap_gate
+from ct_deploy.build.gate import Gate, agreement_gate, gate_for, gate_labels
 from ct_deploy.build.lowering import lower_until_passing, multiplications
 from ct_deploy.build.options import BuildOptions
 from ct_deploy.build.passes.canvas import fix_canvas
 from ct_deploy.build.passes.deformable import runnable_here
 from ct_deploy.build.passes.emulated_half import write_emulated
 from ct_deploy.build.probe_record import PROBES_KEY, detect_probes, probe_record
-from ct_deploy.build.recipes import Lowering, recipe_for
+from ct_deploy.build.recipes import Candidate, Lowering, recipe_for
 from ct_deploy.build.samples import Samples, choose_samples
 from ct_deploy.measure.agreement import agreement
-from ct_deploy.measure.coco import read_annotations
 from ct_deploy.measure.evaluation import detect_all
 from ct_deploy.measure.probes import probe_images
 from ct_deploy.runtime.artifacts import read_spec
@@ -36,15 +35,16 @@ _RANKING_IMAGES = 8
 
 
 def prepare(
-    source: Path, output: Path, spec: Spec, options: BuildOptions, scratch: Path, reporter: Reporter
+    source: Path, output: Path, candidate: Candidate, options: BuildOptions, scratch: Path, reporter: Reporter
 ) -> Callable[[Path], Verdict] | None:
-    """Write the graph for `spec`. If the user gave pictures, return the gate as a function of a finished plan."""
+    """Write the graph. If the user gave pictures, return the gate as a function of a finished plan."""
+    spec = candidate.spec
     recipe = recipe_for(str(spec.engine), spec.precision)
     trial = _Trial(scratch, spec, options.threads or usable_cpus(), reporter)
     original = graph.load(source)
     if spec.framing.canvas is not None:
         fix_canvas(original, spec.framing.canvas)
-    network = graph.apply(original.clone(), recipe.rewrites)
+    network = graph.apply(original.clone(), candidate.rewrites)
     graph.apply(original, [runnable_here])
     samples, gate = _prepare_gate(source, original, options, trial, calibrates=recipe.lowering is not None)
     if recipe.lowering is None:
@@ -58,7 +58,7 @@ def prepare(
         network.metadata_props[PROBES_KEY] = probe_record(*probes)
         if spec.profile.max_batch == 1:  # a static shape gives TensorRT the most to fold
             graph.fix_batch(network, 1)
-    output.write_bytes(graph.serialised(network, replace(spec, verdict=replace(verdict, made_up=samples.made_up))))
+    graph.save(network, replace(spec, verdict=replace(verdict, made_up=samples.made_up)), output)
 
     def judge(plan: Path) -> Verdict:
         return gate(detect_all(plan, samples.gate, "trt", None, reporter, "Checking the engine", options.device))
@@ -79,11 +79,12 @@ class _Trial:
         path = self.scratch / "candidate.onnx"
         if self.spec.engine == "trt":
             return write_emulated(model, self.spec, path)
-        path.write_bytes(graph.serialised(model, self.spec))
+        graph.save(model, self.spec, path)
         return path
 
     def detect(self, model: ir.Model, images: Sequence[ImageInput], title: str | None = None) -> list[Detections]:
-        return detect_all(self.file(model), images, "ort", self.threads, self.reporter if title else SILENT, title)
+        engine = "ort" if self.spec.engine == "trt" else "auto"
+        return detect_all(self.file(model), images, engine, self.threads, self.reporter if title else SILENT, title)
 
 
 def _prepare_gate(
@@ -99,20 +100,14 @@ def _prepare_gate(
         probes = probe_images(trial.scratch)
         gate = agreement_gate(trial.detect(network, probes), options.agreement_limit, floor=0)
         return Samples(probes, probes, made_up=True), gate
-    annotations = read_annotations(options.annotations) if options.annotations else None
-    if annotations:
-        annotations.check_classes(spec.class_names, reporter)
+    annotations = gate_labels(options, spec, reporter)
     calib, held_out = (options.calib, options.images) if calibrates else (None, options.images or pictures)
     samples = choose_samples(calib, held_out, annotations, trial.scratch, reporter)
     if spec.profile and spec.framing.canvas is None:
         for path in samples.gate:
             spec.profile.check(spec.framing.place(size_of(load_image(path))))
     reference = trial.detect(network, samples.gate, "Running the FP32 model")
-    if annotations:
-        ids = annotations.image_ids(options.images or pictures)
-        gate = ap_gate(reference, annotations, [ids[path] for path in samples.gate], options.ap_limit)
-    else:
-        gate = agreement_gate(reference, options.agreement_limit)
+    gate = gate_for(options, annotations, samples.gate, reference)
     if reframed:
         exported = graph.apply(graph.load(source), [runnable_here])
         before = gate(replace(trial, spec=read_spec(source)).detect(exported, samples.gate, "Running it as exported"))

@@ -1,7 +1,8 @@
 """Which passes make a model for each engine and precision."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 
 import onnx_ir as ir
 
@@ -13,11 +14,12 @@ from ct_deploy.build.passes.deformable import deformable_to_grid_sample, runnabl
 from ct_deploy.build.passes.half import layers_that_fit_half, to_half
 from ct_deploy.build.passes.int8_cpu import quantise_for_cpu
 from ct_deploy.build.passes.int8_tensorrt import quantise_for_tensorrt
-from ct_deploy.build.passes.integer_stem import stem_on_bytes
+from ct_deploy.build.passes.integer_stem import pad_stem_bytes, stem_on_bytes
 from ct_deploy.build.passes.overflow_flag import flag_overflow
 from ct_deploy.build.passes.plain_shapes import plain_shapes
 from ct_deploy.build.passes.subpixel import transposed_to_subpixel
 from ct_deploy.runtime.errors import DeployError
+from ct_deploy.runtime.spec import Spec
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,30 @@ class Lowering:
 
 @dataclass(frozen=True)
 class Recipe:
-    rewrites: Sequence[Pass]
-    """They keep the function, up to rounding."""
+    """Its rewrites keep the function, up to rounding."""
+
+    required: Sequence[Pass]
+    optional: Mapping[Pass, bool] = field(default_factory=dict)
+    """Those for speed alone, in their order, and whether each paid in the profiles. `--tune` tries both ways."""
     lowering: Lowering | None = None
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One way to build a model."""
+
+    spec: Spec
+    rewrites: Sequence[Pass]
+
+    @staticmethod
+    def usual(spec: Spec) -> "Candidate":
+        recipe = recipe_for(str(spec.engine), spec.precision)
+        return Candidate(spec, [*recipe.required, *(one for one, pays in recipe.optional.items() if pays)])
+
+    def describe(self) -> str:
+        optional = recipe_for(str(self.spec.engine), self.spec.precision).optional
+        names = [one.__name__ for one in self.rewrites if one in optional]
+        return f"{self.spec.engine} with {', '.join(names) or 'no rewrite'}"
 
 
 def _half_layers(model: ir.Model, calibration: Calibration) -> list[str]:
@@ -56,16 +79,23 @@ def _int8_over_half(model: ir.Model, calibration: Calibration, layers: Collectio
 _FOR_TENSORRT = [deformable_to_grid_sample, plain_shapes]
 
 RECIPES = {
-    ("ort", "fp32"): Recipe([runnable_here, transposed_to_subpixel]),
+    ("ort", "fp32"): Recipe([runnable_here], {transposed_to_subpixel: True}),
     ("ort", "int8"): Recipe(
-        [runnable_here, transposed_to_subpixel, stem_on_bytes, finish_heads_channels_last],
+        [runnable_here],
+        {transposed_to_subpixel: True, stem_on_bytes: True, finish_heads_channels_last: True},
         Lowering(lambda model, _: lowerable_layers(model), quantise_for_cpu),
+    ),
+    ("openvino", "fp32"): Recipe([runnable_here], {transposed_to_subpixel: False}),
+    ("openvino", "int8"): Recipe(
+        [runnable_here],
+        {pad_stem_bytes: True, finish_heads_channels_last: False},
+        Lowering(lambda model, _: lowerable_layers(model, transposed=True), partial(quantise_for_cpu, raw_bytes=False)),
     ),
     ("trt", "fp32"): Recipe(_FOR_TENSORRT),
     ("trt", "fp16"): Recipe(
-        [*_FOR_TENSORRT, flag_overflow], Lowering(_half_layers, lambda model, _, layers: to_half(model, layers))
+        [*_FOR_TENSORRT, flag_overflow], {}, Lowering(_half_layers, lambda model, _, layers: to_half(model, layers))
     ),
-    ("trt", "int8"): Recipe([*_FOR_TENSORRT, flag_overflow], Lowering(_tensorrt_int8_layers, _int8_over_half)),
+    ("trt", "int8"): Recipe([*_FOR_TENSORRT, flag_overflow], {}, Lowering(_tensorrt_int8_layers, _int8_over_half)),
 }
 
 

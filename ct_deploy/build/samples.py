@@ -28,7 +28,12 @@ class Samples:
 
 
 def choose_samples(
-    calib: Path | None, held_out: Path | None, annotations: Annotations | None, scratch: Path, reporter: Reporter
+    calib: Path | None,
+    held_out: Path | None,
+    annotations: Annotations | None,
+    scratch: Path,
+    reporter: Reporter,
+    most: int = CALIBRATION_IMAGES,
 ) -> Samples:
     """The gate's images come from `held_out`, or else from `calib` too. With `annotations`, they are labelled ones.
 
@@ -53,11 +58,13 @@ def choose_samples(
             raise DeployError(f"Every picture in {held_out} is blank or unreadable. Give some that hold objects.")
         return Samples(spread(gate, CALIBRATION_IMAGES // 4), gate)
     if held_out is None:
-        pool = gate_pool(CALIBRATION_IMAGES)
-        calibration = spread(pool, min(CALIBRATION_IMAGES, len(pool) // 2))
-        gate = [path for path in pool if path not in calibration]
+        pool = gate_pool(most)
+        # A few calibrate as well as many, so the gate gets half. What learns from them needs all that it can get.
+        spared = len(pool) // 2 if most <= CALIBRATION_IMAGES else len(pool) - min(len(pool) // 5, GATE_IMAGES)
+        calibration = spread(pool, min(most, spared))
+        gate = sorted(set(pool) - set(calibration), key=pool.index)
     else:
-        calibration = usable(sample_images(calib, CALIBRATION_IMAGES, scratch))
+        calibration = usable(sample_images(calib, most, scratch))
         gate = gate_pool()
     if min(len(calibration), len(gate)) < FEWEST_IMAGES:
         raise DeployError(

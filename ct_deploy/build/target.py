@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ct_deploy.build.options import FOR_THE_PLAN, TENSORRT_ONLY, BuildOptions
 from ct_deploy.runtime.engines import engine_module
-from ct_deploy.runtime.errors import DeployError
+from ct_deploy.runtime.errors import DeployError, flag, given
 from ct_deploy.runtime.framing import Framing, size_text
 from ct_deploy.runtime.reporter import Reporter
 from ct_deploy.runtime.spec import Profile, Spec
@@ -20,17 +20,21 @@ def target_spec(source: Path, spec: Spec, options: BuildOptions, reporter: Repor
     if spec.engine is not None:
         raise DeployError(f"{source} is already built for {spec.engine}. Give the model that `export` wrote.")
     engine = options.engine or "ort"
-    engine_module(engine)  # refuses an unknown name
+    module = engine_module(engine)  # refuses an unknown name
+    if engine != "trt":  # the gate runs on the engine itself
+        module.availability()
     precision = options.precision or ("int8" if options.calib else "fp16" if engine == "trt" else "fp32")
     if precision == "int8" and options.calib is None:
         raise DeployError("INT8 needs images to calibrate on. Add --calib FOLDER, or a video.")
     if not spec.any_size and spec.framing.canvas and options.size not in (None, spec.framing.canvas):
         raise DeployError(f"{source} was traced at {size_text(spec.framing.canvas)}. Export it again at the new size.")
     framing, profile = spec.framing.on_canvas(options.size) if options.size else spec.framing, None
+    if engine == "trt" and options.tune:
+        raise DeployError("TensorRT times its kernels in every build. Leave out --tune.")
     if engine == "trt":
         framing, profile = _profile(framing, spec, options, reporter)
-    elif stray := [name for name in options.given if name in TENSORRT_ONLY]:
-        raise DeployError(f"{_flags(stray)} is for TensorRT. Add --engine trt, or leave it out.")
+    elif stray := [name for name in given(options) if name in TENSORRT_ONLY]:
+        raise DeployError(f"{', '.join(map(flag, stray))} is for TensorRT. Add --engine trt, or leave it out.")
     return replace(spec, framing=framing, engine=engine, precision=precision, profile=profile)
 
 
@@ -60,14 +64,10 @@ def _profile(framing: Framing, spec: Spec, options: BuildOptions, reporter: Repo
 
 
 def _check_finishing(source: Path, spec: Spec, options: BuildOptions) -> None:
-    stray = [name for name in options.given if name not in FOR_THE_PLAN]
+    stray = [name for name in given(options) if name not in FOR_THE_PLAN]
     stray += [name for name in ("engine", "precision") if getattr(options, name) not in (None, getattr(spec, name))]
     if stray:
         raise DeployError(
-            f"{source} is already prepared for trt in {spec.precision}, so {_flags(stray)} cannot change it. "
-            "Leave that out, or give the model that `export` wrote."
+            f"{source} is already prepared for trt in {spec.precision}, so {', '.join(map(flag, stray))} cannot "
+            "change it. Leave that out, or give the model that `export` wrote."
         )
-
-
-def _flags(names: list[str]) -> str:
-    return ", ".join(f"--{name.replace('_', '-')}" for name in names)

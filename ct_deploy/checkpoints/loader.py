@@ -1,6 +1,6 @@
 """Recognise a checkpoint, and give its network and spec."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 
 from ct_deploy.checkpoints import bubbliiiing, mmdetection, native, xingyizhou
@@ -9,7 +9,8 @@ from ct_deploy.checkpoints.reading import Hints, Reading
 from ct_deploy.checkpoints.unpickling import read_container
 from ct_deploy.checkpoints.weights import Weights, find_weights
 from ct_deploy.networks.base import Network, Normalisation
-from ct_deploy.runtime.errors import DeployError, listing
+from ct_deploy.networks.centernet import CenterNet
+from ct_deploy.runtime.errors import DeployError, flag, given, listing
 from ct_deploy.runtime.files import sha256_of
 from ct_deploy.runtime.reporter import SILENT, Reporter
 from ct_deploy.runtime.spec import Spec
@@ -29,7 +30,7 @@ _OTHER_DETECTORS = {
 }
 
 
-def load_checkpoint(path: Path, hints: Hints | None = None, reporter: Reporter = SILENT) -> tuple[Network, Spec]:
+def load_checkpoint(path: Path, hints: Hints | None = None, reporter: Reporter = SILENT) -> tuple[CenterNet, Spec]:
     hints = hints or Hints()
     container = read_container(path)
     try:
@@ -37,15 +38,15 @@ def load_checkpoint(path: Path, hints: Hints | None = None, reporter: Reporter =
         framework = next((framework for framework in FRAMEWORKS if framework.recognises(container, weights)), None)
         if framework is None:
             raise _unknown(weights)
-        if stray := [name for name in _given(hints) if name not in (*_COMMON_HINTS, *framework.HINTS)]:
-            raise DeployError(f"{_flag(stray[0])} does not apply to this kind of checkpoint. Leave it out.")
+        if stray := [name for name in given(hints) if name not in (*_COMMON_HINTS, *framework.HINTS)]:
+            raise DeployError(f"{flag(stray[0])} does not apply to this kind of checkpoint. Leave it out.")
         reading: Reading = framework.read(container, weights, hints)
     except DeployError as error:
         raise DeployError(f"Cannot use {path}: {error}") from error
     reporter.note(f"Read {path}: {reading.description}, {reading.classes} class{'es' * (reading.classes != 1)}")
     for name, assumption in reading.assumed.items():
-        if name not in _given(hints):
-            reporter.note(f"Assumed {assumption} (change it with {_flag(name)})")
+        if name not in given(hints):
+            reporter.note(f"Assumed {assumption} (change it with {_FLAGS.get(name, flag(name))})")
     _renormalise(reading.network, hints)
     names = read_class_names(hints.classes, reading.classes) if hints.classes else _recorded_names(reading, reporter)
     return reading.network, Spec(
@@ -58,14 +59,6 @@ def load_checkpoint(path: Path, hints: Hints | None = None, reporter: Reporter =
         training_size=reading.training_size,
         source_sha256=sha256_of(path),
     )
-
-
-def _given(hints: Hints) -> list[str]:
-    return [field.name for field in fields(hints) if getattr(hints, field.name) is not field.default]
-
-
-def _flag(hint: str) -> str:
-    return _FLAGS.get(hint, f"--{hint.replace('_', '-')}")
 
 
 def _unknown(weights: Weights) -> DeployError:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ct_deploy.networks.base import Network
+from ct_deploy.networks.centernet import CenterNet
 from ct_deploy.runtime.framing import Framing, Size
 from ct_deploy.runtime.spec import Suppression
 
@@ -25,7 +25,7 @@ class Hints:
 
 @dataclass(frozen=True)
 class Reading:
-    network: Network
+    network: CenterNet
     family: str
     description: str
     classes: int

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ct_deploy import __version__
-from ct_deploy.cli import bench, build, detect, evaluate, export, inspect, train, triton
+from ct_deploy.cli import bench, build, compress, detect, evaluate, export, inspect, train, triton
 from ct_deploy.cli.terminal import complain, log_to_terminal
 from ct_deploy.runtime.errors import DeployError
 
@@ -20,6 +20,7 @@ COMMANDS = {
     "bench": bench,
     "inspect": inspect,
     "train": train,
+    "compress": compress,
     "triton": triton,
 }
 for name, module in COMMANDS.items():

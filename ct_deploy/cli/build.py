@@ -5,7 +5,7 @@ import typer
 
 from ct_deploy.build.builder import build
 from ct_deploy.build.options import DEFAULT_MAX_DROP, BuildOptions
-from ct_deploy.cli.options import Device, Output, SizeText, Threads, parse_size
+from ct_deploy.cli.options import Device, GateImages, GateLabels, Output, SizeText, Threads, parse_size
 from ct_deploy.cli.summaries import spec_rows
 from ct_deploy.cli.terminal import TerminalReporter, table
 from ct_deploy.measure.agreement import DEFAULT_MIN_AGREEMENT
@@ -17,19 +17,15 @@ def command(
     model: Annotated[Path, typer.Argument(metavar="MODEL.onnx", help="What `export` or --prepare-only wrote.")],
     output: Output = None,
     engine: Annotated[
-        str | None, typer.Option(metavar="NAME", help="ort (ONNX Runtime, the default) or trt (TensorRT).")
+        str | None, typer.Option(metavar="NAME", help="ort (ONNX Runtime, the default), openvino or trt (TensorRT).")
     ] = None,
     precision: Annotated[
         Precision | None, typer.Option(case_sensitive=False, help="By default int8 with --calib, else fp32; trt: fp16.")
     ] = None,
     calib: Annotated[Path | None, typer.Option(metavar="SOURCE", help="A folder or video to calibrate on.")] = None,
     size: SizeText = None,
-    images: Annotated[
-        Path | None, typer.Option(metavar="SOURCE", help="Images for the gate. By default, some of --calib.")
-    ] = None,
-    annotations: Annotated[
-        Path | None, typer.Option(metavar="COCO.json", help="Labels of the gate's images, to judge by AP.")
-    ] = None,
+    images: GateImages = None,
+    annotations: GateLabels = None,
     max_drop: Annotated[
         float | None, typer.Option(metavar="POINTS", help=f"The AP it may lose, with labels ({DEFAULT_MAX_DROP}).")
     ] = None,
@@ -39,6 +35,7 @@ def command(
             metavar="PERCENT", help=f"The agreement with FP32 it needs, without labels ({DEFAULT_MIN_AGREEMENT:g})."
         ),
     ] = None,
+    tune: Annotated[bool, typer.Option("--tune", help="Time the candidates here, and keep the best.")] = False,
     threads: Threads = None,
     device: Device = None,
     max_size: Annotated[str | None, typer.Option(metavar="WxH", help="trt: take every canvas up to this one.")] = None,
@@ -60,6 +57,7 @@ def command(
         annotations=annotations,
         max_drop=max_drop,
         min_agreement=min_agreement,
+        tune=tune,
         threads=threads,
         device=device,
         max_size=parse_size(max_size),

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from ct_deploy.cli.options import Output, SizeText, parse_size
+from ct_deploy.cli.options import Classes, Config, Output, SizeText, parse_size
 from ct_deploy.cli.summaries import spec_rows
 from ct_deploy.cli.terminal import TerminalReporter, table
 from ct_deploy.runtime.artifacts import read_spec
@@ -18,9 +18,9 @@ def command(
     top_k: Annotated[
         int | None, typer.Option(metavar="K", help="Boxes per image. By default, as in its config.")
     ] = None,
-    classes: Annotated[Path | None, typer.Option(metavar="FILE", help="Class names, one a line.")] = None,
+    classes: Classes = None,
     images: Annotated[Path | None, typer.Option(metavar="SOURCE", help="Prove parity on these pictures.")] = None,
-    config: Annotated[Path | None, typer.Option(metavar="FILE", help="MMDetection: the config file.")] = None,
+    config: Config = None,
     keep_res: Annotated[
         bool, typer.Option("--keep-res", help="xingyizhou: pad images, and do not scale them.")
     ] = False,

@@ -13,7 +13,7 @@ from ct_deploy.cli.summaries import spec_rows
 from ct_deploy.cli.terminal import table
 from ct_deploy.runtime.artifacts import read_spec
 from ct_deploy.runtime.cpus import usable_cpus
-from ct_deploy.runtime.engines import engine_report
+from ct_deploy.runtime.engines import ENGINES, engine_state
 
 
 def command(
@@ -37,5 +37,5 @@ def _machine_rows() -> list[tuple[str, str]]:
         ("ct-deploy", __version__),
         ("Python", f"{platform.python_version()}, numpy {np.__version__}, OpenCV {cv2.__version__}"),
         ("CPUs", f"{usable_cpus()} usable, {platform.machine()}"),
-        *((f"engine {name}", state) for name, state in engine_report().items()),
+        *((f"engine {name}", engine_state(name)) for name in ENGINES),
     ]

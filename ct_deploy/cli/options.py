@@ -21,10 +21,21 @@ SizeText: TypeAlias = Annotated[
     str | None, typer.Option("--size", metavar="WxH", help="Fix the canvas, such as 512x288, and letterbox onto it.")
 ]
 Engine: TypeAlias = Annotated[
-    str, typer.Option(metavar="NAME", help="auto follows the file; ort is ONNX Runtime, trt is TensorRT.")
+    str, typer.Option(metavar="NAME", help="auto (follows the file), ort (ONNX Runtime), openvino or trt.")
 ]
 Device: TypeAlias = Annotated[
     str | None, typer.Option(metavar="cuda:N", help="The GPU. By default, the CPU for ort and cuda:0 for trt.")
+]
+TorchDevice: TypeAlias = Annotated[
+    str | None, typer.Option("--device", metavar="cpu|cuda:N", help="By default, a GPU if there is one.")
+]
+Classes: TypeAlias = Annotated[Path | None, typer.Option(metavar="FILE", help="Class names, one a line.")]
+Config: TypeAlias = Annotated[Path | None, typer.Option(metavar="FILE", help="MMDetection: the config file.")]
+GateImages: TypeAlias = Annotated[
+    Path | None, typer.Option(metavar="SOURCE", help="Images for the gate. By default, some of --calib.")
+]
+GateLabels: TypeAlias = Annotated[
+    Path | None, typer.Option(metavar="COCO.json", help="Labels of the gate's images, to judge by AP.")
 ]
 Threads: TypeAlias = Annotated[
     int | None, typer.Option(min=1, max=MAX_THREADS, metavar="N", help="CPU threads. By default, all that may be used.")

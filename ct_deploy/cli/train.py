@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from ct_deploy.cli.options import Threads
+from ct_deploy.cli.options import Config, Threads, TorchDevice
 from ct_deploy.cli.terminal import TerminalReporter, table
 from ct_deploy.runtime.errors import needs_extra
 from ct_deploy.runtime.files import opened
@@ -25,7 +25,7 @@ def command(
     backbone: Annotated[str | None, typer.Option(metavar="NAME", help="One of timm's. By default, ResNet-18.")] = None,
     pretrained: Annotated[bool, typer.Option(help="Download the backbone's ImageNet weights.")] = True,
     start: Annotated[Path | None, typer.Option("--from", metavar="CKPT", help="Fine-tune this checkpoint.")] = None,
-    config: Annotated[Path | None, typer.Option(metavar="FILE", help="Its MMDetection config.")] = None,
+    config: Config = None,
     size: Annotated[
         int | None, typer.Option(metavar="PX", help="Scale images to this longer side. By default, at most 512.")
     ] = None,
@@ -36,7 +36,7 @@ def command(
     learning_rate: Annotated[float, typer.Option(metavar="RATE", help="AdamW's.")] = TrainOptions.learning_rate,
     seed: Annotated[int, typer.Option(metavar="N")] = TrainOptions.seed,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with an unfinished run, if there is one.")] = False,
-    device: Annotated[str | None, typer.Option(metavar="cpu|cuda:N", help="By default, a GPU if there is one.")] = None,
+    device: TorchDevice = None,
     threads: Threads = None,
 ) -> None:
     """Train a detector on images with COCO labels."""

@@ -53,7 +53,7 @@ class Blueprint:
 
 
 def fit_widths(network: nn.Module, weights: Mapping[str, Tensor]) -> None:
-    """Give each plain convolution and batch norm the widths of its weights, ready for them to be loaded."""
+    """Give each convolution and batch norm the widths of its weights, ready for them to be loaded."""
     for name, layer in network.named_modules():
         if not isinstance(layer, nn.Conv2d | nn.ConvTranspose2d | DeformConv2d | nn.BatchNorm2d):
             continue
@@ -64,6 +64,8 @@ def fit_widths(network: nn.Module, weights: Mapping[str, Tensor]) -> None:
                 setattr(layer, key, nn.Parameter(resized) if isinstance(getattr(layer, key), nn.Parameter) else resized)
         if isinstance(layer, nn.BatchNorm2d):
             layer.num_features = len(layer.weight)
+        elif isinstance(layer, nn.Conv2d) and 1 < layer.groups == layer.in_channels == layer.out_channels:
+            layer.groups = layer.in_channels = layer.out_channels = len(layer.weight)
         elif layer.groups == 1:
             first, second = layer.weight.shape[:2]
             transposed = isinstance(layer, nn.ConvTranspose2d)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import fields
+from typing import Any
 
 
 class DeployError(Exception):
@@ -29,3 +31,13 @@ def listing(names: Sequence[str], most: int = 4) -> str:
     """A few names for a message, and how many more there are."""
     shown = ", ".join(names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def given(options: Any) -> list[str]:
+    """The names of a dataclass's fields that are set."""
+    return [field.name for field in fields(options) if getattr(options, field.name) is not field.default]
+
+
+def flag(name: str) -> str:
+    """The command line's name for a field."""
+    return f"--{name.replace('_', '-')}"

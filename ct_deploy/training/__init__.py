@@ -1,1 +1,1 @@
-"""Training a detector from labelled images, and making a trained one smaller."""
+"""Training a detector from labelled images."""

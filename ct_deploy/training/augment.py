@@ -14,18 +14,23 @@ _GREY = np.array([0.114, 0.587, 0.299])
 
 
 def augment(
-    image: Pixels, objects: Objects, framing: Framing, side: int, random: np.random.Generator
+    image: Pixels,
+    objects: Objects,
+    framing: Framing,
+    side: int,
+    random: np.random.Generator,
+    scales: tuple[float, float] = SCALES,
 ) -> tuple[Pixels, Objects]:
     size = np.array(size_of(image))
     tested = np.array(framing.place(size_of(image)).scaled) / size
-    scale = tested * np.exp(random.uniform(*np.log(SCALES))) * _MOST_STRETCH ** (random.uniform(-0.5, 0.5, 2))
+    scale = tested * np.exp(random.uniform(*np.log(scales))) * _MOST_STRETCH ** (random.uniform(-0.5, 0.5, 2))
     shift = (side - size * scale) * random.uniform(-0.1, 1.1, 2).clip(0, 1)  # so that edges are seen often enough
     if random.random() < 0.5:
         scale[0], shift[0] = -scale[0], side - shift[0]
     # OpenCV maps the middles of pixels, and boxes are measured from their corners.
     matrix = np.column_stack([np.diag(scale), shift + scale / 2 - 0.5])
     colours = _colour_change(random)
-    # Padding keeps its colour, as it does at test time. A fourth channel would do the same at twice the cost.
+    # The padding comes last, to keep its colour as it does at test time.
     crop = cv2.transform(cv2.warpAffine(image, matrix, (side, side), borderMode=cv2.BORDER_REPLICATE), colours)
     (left, top), (right, bottom) = np.sort([shift, shift + size * scale], axis=0).round().clip(0, side).astype(int)
     crop[:top] = crop[bottom:] = crop[:, :left] = crop[:, right:] = framing.pad_colour

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, Dataset, default_collate
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.framing import Framing
 from ct_deploy.runtime.images import load_image
-from ct_deploy.training.augment import augment
+from ct_deploy.training.augment import SCALES, augment
 from ct_deploy.training.examples import Example, Objects
 
 Batch: TypeAlias = tuple[Tensor, dict[str, Tensor]]
@@ -28,7 +28,8 @@ class Batches(Dataset[Batch | DeployError]):
     side: int
     batch: int
     seed: int
-    targets: Callable[[Objects, int], Mapping[str, NDArray[Any]]]
+    targets: Callable[[Objects, int], Mapping[str, NDArray[Any]]] | None = None
+    scales: tuple[float, float] = SCALES
 
     @property
     def per_epoch(self) -> int:
@@ -45,8 +46,8 @@ class Batches(Dataset[Batch | DeployError]):
                 image = load_image(example.path)
             except DeployError as error:
                 return error  # raised in a worker, it would arrive with a traceback in its message
-            crop, objects = augment(image, example.objects, self.framing, self.side, random)
-            items.append((crop, self.targets(objects, self.side)))
+            crop, objects = augment(image, example.objects, self.framing, self.side, random, self.scales)
+            items.append((crop, self.targets(objects, self.side) if self.targets else {}))
         crops, targets = default_collate(items)
         return crops, targets
 

@@ -28,6 +28,10 @@ class Objects:
     ignored: NDArray[np.bool_]
     """Crowds, and objects that a crop has mostly cut off. They count neither as objects nor as background."""
 
+    @staticmethod
+    def none() -> "Objects":
+        return Objects(np.zeros((0, 4), np.float32), np.zeros(0, np.int64), np.zeros(0, bool))
+
     def __getitem__(self, which: Any) -> "Objects":
         return Objects(self.boxes[which], self.labels[which], self.ignored[which])
 

@@ -29,7 +29,7 @@ class TrainOptions:
     """The longer side that images are scaled to. By default `start`'s, or the usual image's, but at most 512."""
     crop: int | None = None
     stride: int | None = None
-    epochs: int = 40
+    epochs: int = 30
     batch: int = 8
     learning_rate: float = 1e-3
     seed: int = 0

@@ -49,7 +49,7 @@ def set_up(options: TrainOptions, data: DataSet, reporter: Reporter) -> Setup:
     boxes = np.concatenate([one.boxes for one in objects])
     usual_side = float(np.median(boxes[:, 2:] - boxes[:, :2]))
 
-    if isinstance(old, CenterNet) and old_spec:
+    if old and old_spec:
         network = with_classes(old, old_spec.class_names, data.class_names, usual_side)
         framing = replace(framing, multiple=old_spec.framing.multiple)
         kept = listing([name for name in data.class_names if name in old_spec.class_names]) or "none"

@@ -20,9 +20,11 @@ from ct_deploy.runtime.engines.ort import import_onnxruntime, session_options
 from ct_deploy.runtime.images import load_image
 from tests.support.helpers import lit, python
 
+REWRITES = [*recipe_for("ort", "int8").optional]
+
 
 def quantised(source, target, images, **options):
-    spec, model = read_spec(source), graph.apply(graph.load(source), recipe_for("ort", "int8").rewrites)
+    spec, model = read_spec(source), graph.apply(graph.load(source), REWRITES)
     calibration = calibrate(model, [spec.framing.frame(image)[0] for image in images], threads=1)
     graph.apply(model, [partial(quantise_for_cpu, calibration=calibration, layers=lowerable_layers(model), **options)])
     target.write_bytes(graph.serialised(model, spec))
@@ -82,7 +84,7 @@ def test_a_cpu_without_vnni_gives_the_same_scores_where_full_range_weights_would
 )
 def test_any_layers_can_stay_in_float(made, tmp_path, floats):
     spec, model = read_spec(made / "toy.onnx"), graph.load(made / "toy.onnx")
-    graph.apply(model, recipe_for("ort", "int8").rewrites)
+    graph.apply(model, REWRITES)
     images = sorted((made / "val").iterdir())[:8]
     calibration = calibrate(model, [spec.framing.frame(load_image(image))[0] for image in images], threads=1)
     layers = set(lowerable_layers(model)) - set(floats)

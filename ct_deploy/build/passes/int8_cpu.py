@@ -17,8 +17,6 @@ from ct_deploy.build.passes.weight_rounding import round_weights
 # Without VNNI, x86 sums two uint8 x int8 products in 16 bits, which saturate unless 2 x 255 x weight fits.
 WEIGHT_LIMIT = 64
 
-_PICK_VALUES = ("MaxPool", "Reshape", "Slice", "Transpose")  # they work on the integers as they are
-
 
 @dataclass(frozen=True)
 class _Integers:
@@ -34,19 +32,26 @@ class _Integers:
 
 
 def quantise_for_cpu(
-    model: ir.Model, calibration: Calibration, layers: Collection[str], weight_limit: int = WEIGHT_LIMIT
+    model: ir.Model,
+    calibration: Calibration,
+    layers: Collection[str],
+    weight_limit: int = WEIGHT_LIMIT,
+    raw_bytes: bool = True,
 ) -> None:
-    """Run the named convolutions on integers, with the residual sums, pools and shuffles between them."""
+    """Run the named convolutions on integers, with the residual sums, pools and shuffles between them.
+
+    With `raw_bytes` the image's bytes are dequantised as they are. OpenVINO sees integers only behind a Q.
+    """
     op, decode = Writer(model.graph), decode_nodes(model)
     integers: dict[ir.Value | None, _Integers] = {}  # by the float tensor that each stands for
     for node in list(model.graph):
         inputs = list(node.inputs)
         source = integers.get(inputs[0]) if inputs else None
-        if node.op_type == "Cast" and _is_bytes(operand(node)):
+        if raw_bytes and node.op_type == "Cast" and _is_bytes(operand(node)):
             integers[node.outputs[0]] = _Integers(operand(node), np.float32(1), np.uint8(0))
         elif source and node.op_type == "Shape":
             node.replace_input_with(0, source.value)
-        elif source and node.op_type in _PICK_VALUES and node not in decode and len(node.outputs) == 1:
+        elif source and (node.op_type == "GatherND" or (_picks_values(node) and node not in decode)):
             picked = getattr(op, node.op_type)(source.value, *inputs[1:], **node.attributes)
             integers[node.outputs[0]] = replace(source, value=picked)
         elif node.name in layers:
@@ -59,6 +64,13 @@ def quantise_for_cpu(
             for index, value in enumerate(inputs):
                 if value in integers:
                     node.replace_input_with(index, integers[value].dequantised(op))
+
+
+def _picks_values(node: ir.Node) -> bool:
+    """Whether it works on the integers as they are."""
+    if node.op_type == "Resize":
+        return node.attributes.get_string("mode", "nearest") == "nearest"
+    return node.op_type in ("MaxPool", "Reshape", "Slice", "Transpose") and len(node.outputs) == 1
 
 
 def _is_bytes(value: ir.Value) -> bool:
@@ -82,5 +94,7 @@ def _convolve_integers(op: Writer, conv: ir.Node, source: _Integers, activation:
     conv.resize_inputs(3)
     conv.replace_input_with(0, source.dequantised(op))
     zeros = np.zeros(len(bias), np.int8)
-    conv.replace_input_with(1, op.DequantizeLinear(weights.steps, weights.scales, zeros, axis=0))
+    conv.replace_input_with(
+        1, op.DequantizeLinear(weights.steps, weights.scales, zeros, axis=int(conv.op_type == "ConvTranspose"))
+    )
     conv.replace_input_with(2, op.DequantizeLinear(bias, bias_scales, axis=0))

@@ -1,5 +1,6 @@
 """A convolution's weights as 8-bit integers."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ import onnx_ir as ir
 from numpy.typing import DTypeLike, NDArray
 
 from ct_deploy.build.calibration import Activation
-from ct_deploy.build.graph import weights_of
+from ct_deploy.build.graph import ints, weights_of
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,12 @@ class RoundedWeights:
 def round_weights(
     conv: ir.Node, source: Activation, source_scale: np.float32, limit: int, scale_type: DTypeLike = np.float32
 ) -> RoundedWeights:
-    """Symmetric steps from -limit to limit, for a Conv whose input is `source`, quantised with `source_scale`."""
+    """Symmetric steps from -limit to limit, for a layer whose input is `source`, quantised with `source_scale`."""
     weights = weights_of(conv)
     assert weights is not None
     weight, bias = (array.astype(np.float32) for array in weights)
+    transposed = conv.op_type == "ConvTranspose"
+    weight = weight.swapaxes(0, 1) if transposed else weight
     # A channel whose weights are nearly 0 still needs a scale at which its bias fits in 32 bits.
     scales = np.maximum(np.abs(weight).max(axis=(1, 2, 3)) / limit, np.abs(bias) / source_scale / 2**30)
     scales = np.maximum(scales, max(1e-20, np.finfo(scale_type).tiny)).astype(scale_type).astype(np.float32)
@@ -33,6 +36,8 @@ def round_weights(
     error = (steps * scales[:, None, None, None] - weight).sum(axis=(2, 3))
     means = source.channel_means.reshape(-1, weight.shape[1])  # a row for each group
     shift = (error * np.repeat(means, len(weight) // len(means), axis=0)).sum(axis=1)
+    if transposed:  # each output meets only some of the taps
+        steps, shift = steps.swapaxes(0, 1), shift / math.prod(ints(conv, "strides", (1, 1)))
     return RoundedWeights(steps.astype(np.int8), scales, (bias - shift).astype(np.float32))
 
 

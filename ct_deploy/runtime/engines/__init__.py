@@ -16,8 +16,10 @@ from ct_deploy.runtime.spec import Spec
 
 ENGINES = {
     "ort": "ct_deploy.runtime.engines.ort",
+    "openvino": "ct_deploy.runtime.engines.openvino",
     "trt": "ct_deploy.runtime.engines.trt",
 }
+CPU_ENGINES = ("ort", "openvino")
 CLOSED = "This detector is closed. Make a new Detector."
 
 Outputs: TypeAlias = tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.int32]]
@@ -66,12 +68,9 @@ def open_engine(name: str, path: Path, options: EngineOptions) -> Engine:
     return engine_module(name).open_engine(path, options)
 
 
-def engine_report() -> dict[str, str]:
-    """For each engine, what it would run on here, or why it cannot."""
-    report = {}
-    for name in ENGINES:
-        try:
-            report[name] = f"ready: {engine_module(name).availability()}"
-        except DeployError as error:
-            report[name] = f"not ready: {error}"
-    return report
+def engine_state(name: str) -> str:
+    """What it would run on here, or why it cannot."""
+    try:
+        return f"ready: {engine_module(name).availability()}"
+    except DeployError as error:
+        return f"not ready: {error}"

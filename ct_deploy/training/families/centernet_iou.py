@@ -6,7 +6,7 @@ cell, which a large object does not show, so there large objects score no higher
 """
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -25,7 +25,7 @@ _LEAST_SIZE = 0.05
 
 
 class CenterNetIouObjective(HeatmapObjective):
-    suppression = Suppression(iou=0.5)  # a broad peak can have two tips
+    suppression: ClassVar[Suppression | None] = Suppression(iou=0.5)  # a broad peak can have two tips
 
     def targets(self, objects: Objects, side: int) -> dict[str, NDArray[Any]]:
         heatmap, objects = self.background(objects, side), objects[~objects.ignored]
