@@ -1,4 +1,4 @@
-"""An FP32 build beside PyTorch eager, for networks with deformable convolution, which a plain export cannot take.
+"""FP32 builds beside PyTorch eager, the only peer that takes every network, deformable convolution included.
 
 python -m benchmarks.eager CKPT...
 """
@@ -12,14 +12,16 @@ from benchmarks import peers
 from benchmarks.peers import median_times
 from ct_deploy import Detector
 from ct_deploy.build.builder import build
+from ct_deploy.build.options import BuildOptions
 from ct_deploy.checkpoints.loader import load_checkpoint
 from ct_deploy.export.exporter import export
 from ct_deploy.measure.probes import probe_image
+from ct_deploy.runtime.engines import CPU_ENGINES
 
 
 def main(checkpoint: Path, scratch: Path) -> None:
     exported = export(checkpoint, scratch / "exported.onnx")
-    models = {"export": exported, "fp32": build(exported, scratch / "fp32.onnx")}
+    models = {name: build(exported, scratch / f"{name}.onnx", BuildOptions(name)) for name in CPU_ENGINES}
     network, spec = load_checkpoint(checkpoint)
     for threads in 1, 2:
         contenders = {"eager": peers.framed(peers.eager(peers.Plain(network, spec.top_k), threads), spec)}

@@ -15,6 +15,7 @@ from ct_deploy.checkpoints.loader import load_checkpoint
 from ct_deploy.export.exporter import export
 from ct_deploy.runtime.artifacts import read_spec
 from ct_deploy.runtime.engines import CPU_ENGINES
+from ct_deploy.runtime.files import sha256_of
 from ct_deploy.runtime.framing import Pixels, Size, size_text
 from ct_deploy.runtime.images import load_image
 from ct_deploy.runtime.reporter import Reporter
@@ -69,7 +70,7 @@ class Field:
         return Entry(name, False, self.canvas, lambda threads: peers.framed(runner(threads), self._spec))
 
     def _file(self, ending: str, make: Callable[[Path], object]) -> Path:
-        path = self.folder / f"{self.checkpoint.stem}.{size_text(self.canvas)}.{ending}"
+        path = self.folder / f"{self._name}.{size_text(self.canvas)}.{ending}"
         if not path.exists():
             self.reporter.note(f"Making {path.name}")
             make(path)
@@ -80,8 +81,12 @@ class Field:
         return [self._spec.framing.frame(load_image(path))[0] for path in paths]
 
     @cached_property
+    def _name(self) -> str:
+        return f"{self.checkpoint.stem}-{sha256_of(self.checkpoint)[:8]}"
+
+    @cached_property
     def _export(self) -> Path:
-        path = self.folder / f"{self.checkpoint.stem}.onnx"
+        path = self.folder / f"{self._name}.onnx"
         return path if path.exists() else export(self.checkpoint, path, reporter=self.reporter)
 
     @cached_property

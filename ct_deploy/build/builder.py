@@ -19,27 +19,25 @@ def build(
     source, options = Path(model), options or BuildOptions()
     found = read_spec(source)
     spec = target_spec(source, found, options, reporter)
+    to_plan = spec.engine == "trt" and not options.prepare_only
+    suffixes = (".plan", ".engine", ".trt") if to_plan else (".onnx",)
+    inputs = source, options.annotations, options.calib, options.images
+    if output:
+        check_output(Path(output), suffixes, *inputs)
     candidate = None
     if found.engine is None:
-        with needs_extra("build"):  # not at the top: a prepared file is finished without onnx
+        # Not at the top: a prepared file is finished without onnx.
+        with reporter.step("Loading onnx"), needs_extra("build"):
             from ct_deploy.build.preparing import prepare
             from ct_deploy.build.recipes import Candidate
             from ct_deploy.build.tuning import tune
 
         candidate = tune(source, spec, options, reporter) if options.tune else Candidate.usual(spec)
         spec = candidate.spec
-    to_plan = spec.engine == "trt" and not options.prepare_only
     name = source.stem.removesuffix(f".trt-{spec.precision}")
     ending = f"{spec.precision}.plan" if to_plan else f"{spec.engine}-{spec.precision}.onnx"
     target = Path(output) if output else MODELS_FOLDER / f"{name}.{ending}"
-    check_output(
-        target,
-        (".plan", ".engine", ".trt") if to_plan else (".onnx",),
-        source,
-        options.annotations,
-        options.calib,
-        options.images,
-    )
+    check_output(target, suffixes, *inputs)
     gpu = builder_gpu(options.device) if to_plan else None  # before the slow part, since it may refuse
 
     with staged(target) as draft, tempfile.TemporaryDirectory(prefix="ct-deploy-") as scratch:

@@ -6,7 +6,16 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from ct_deploy.build.calibration import Calibration
-from ct_deploy.build.graph import CONVOLUTIONS, activated, constant, decode_nodes, dense_maps, operand, weights_of
+from ct_deploy.build.graph import (
+    CONVOLUTIONS,
+    activated,
+    constant,
+    decode_nodes,
+    dense_maps,
+    is_plain,
+    operand,
+    weights_of,
+)
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.reporter import Reporter
 from ct_deploy.runtime.spec import Verdict
@@ -19,6 +28,12 @@ def lowerable_layers(model: ir.Model, transposed: bool = False) -> list[str]:
     fixed = decode_nodes(model) | {dense.producer() for dense in dense_maps(model)}
     kinds = CONVOLUTIONS if transposed else ("Conv",)
     return [str(node.name) for node in model.graph if node.op_type in kinds and node not in fixed and weights_of(node)]
+
+
+def layers_with_integer_kernels(model: ir.Model, _: Calibration) -> list[str]:
+    """For OpenVINO. A grouped transposed kernel has no axis of output channels to carry their scales."""
+    grouped = {node.name for node in model.graph if node.op_type == "ConvTranspose" and not is_plain(node)}
+    return [layer for layer in lowerable_layers(model, transposed=True) if layer not in grouped]
 
 
 def multiplications(model: ir.Model, calibration: Calibration) -> dict[str, float]:

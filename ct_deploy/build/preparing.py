@@ -26,7 +26,7 @@ from ct_deploy.runtime.cpus import usable_cpus
 from ct_deploy.runtime.detections import Detections
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.framing import size_of
-from ct_deploy.runtime.images import ImageInput, load_image
+from ct_deploy.runtime.images import load_image
 from ct_deploy.runtime.reporter import SILENT, Reporter
 from ct_deploy.runtime.sources import spread
 from ct_deploy.runtime.spec import Spec, Verdict
@@ -40,13 +40,14 @@ def prepare(
     """Write the graph. If the user gave pictures, return the gate as a function of a finished plan."""
     spec = candidate.spec
     recipe = recipe_for(str(spec.engine), spec.precision)
-    trial = _Trial(scratch, spec, options.threads or usable_cpus(), reporter)
+    trial = _Trial(scratch, spec, "ort" if spec.engine == "trt" else "auto", options.threads or usable_cpus(), reporter)
     original = graph.load(source)
     if spec.framing.canvas is not None:
         fix_canvas(original, spec.framing.canvas)
     network = graph.apply(original.clone(), candidate.rewrites)
     graph.apply(original, [runnable_here])
-    samples, gate = _prepare_gate(source, original, options, trial, calibrates=recipe.lowering is not None)
+    on_ort = replace(trial, engine="ort")  # where the export was proven
+    samples, gate = _prepare_gate(source, original, options, on_ort, calibrates=recipe.lowering is not None)
     if recipe.lowering is None:
         verdict = gate(trial.detect(network, samples.gate, "Checking"))
         if not verdict.passed:
@@ -72,6 +73,7 @@ class _Trial:
 
     scratch: Path
     spec: Spec
+    engine: str
     threads: int
     reporter: Reporter
 
@@ -82,9 +84,10 @@ class _Trial:
         graph.save(model, self.spec, path)
         return path
 
-    def detect(self, model: ir.Model, images: Sequence[ImageInput], title: str | None = None) -> list[Detections]:
-        engine = "ort" if self.spec.engine == "trt" else "auto"
-        return detect_all(self.file(model), images, engine, self.threads, self.reporter if title else SILENT, title)
+    def detect(self, model: ir.Model, images: Sequence[Path], title: str | None = None) -> list[Detections]:
+        return detect_all(
+            self.file(model), images, self.engine, self.threads, self.reporter if title else SILENT, title
+        )
 
 
 def _prepare_gate(

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from ct_deploy.build.calibration import Calibration
 from ct_deploy.build.graph import Pass, tidy
-from ct_deploy.build.lowering import lowerable_layers
+from ct_deploy.build.lowering import layers_with_integer_kernels, lowerable_layers
 from ct_deploy.build.passes.channels_last_heads import finish_heads_channels_last
 from ct_deploy.build.passes.deformable import deformable_to_grid_sample, runnable_here
 from ct_deploy.build.passes.half import layers_that_fit_half, to_half
@@ -89,7 +89,7 @@ RECIPES = {
     ("openvino", "int8"): Recipe(
         [runnable_here],
         {pad_stem_bytes: True, finish_heads_channels_last: False},
-        Lowering(lambda model, _: lowerable_layers(model, transposed=True), partial(quantise_for_cpu, raw_bytes=False)),
+        Lowering(layers_with_integer_kernels, partial(quantise_for_cpu, raw_bytes=False)),
     ),
     ("trt", "fp32"): Recipe(_FOR_TENSORRT),
     ("trt", "fp16"): Recipe(

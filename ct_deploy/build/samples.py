@@ -9,7 +9,7 @@ from ct_deploy.measure.coco import Annotations
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.images import load_image
 from ct_deploy.runtime.reporter import Reporter
-from ct_deploy.runtime.sources import sample_images, spread
+from ct_deploy.runtime.sources import is_video, sample_images, spread
 
 CALIBRATION_IMAGES = 64
 GATE_IMAGES = 96
@@ -57,12 +57,16 @@ def choose_samples(
         if not (gate := gate_pool()):
             raise DeployError(f"Every picture in {held_out} is blank or unreadable. Give some that hold objects.")
         return Samples(spread(gate, CALIBRATION_IMAGES // 4), gate)
-    if held_out is None:
+    if held_out is None or held_out.resolve() == calib.resolve():
         pool = gate_pool(most)
-        # A few calibrate as well as many, so the gate gets half. What learns from them needs all that it can get.
-        spared = len(pool) // 2 if most <= CALIBRATION_IMAGES else len(pool) - min(len(pool) // 5, GATE_IMAGES)
-        calibration = spread(pool, min(most, spared))
-        gate = sorted(set(pool) - set(calibration), key=pool.index)
+        if most <= CALIBRATION_IMAGES:  # a few calibrate as well as many, so the gate gets half
+            calibration = spread(pool, min(most, len(pool) // 2))
+            gate = [path for path in pool if path not in calibration]
+        else:  # to learn from. A video's neighbouring frames would be known by heart, so the gate gets its end
+            fifth = len(pool) // 5
+            spare = pool[len(pool) - fifth :] if is_video(calib) else pool
+            gate = spread(spare, min(fifth, LABELLED_GATE_IMAGES if annotations else GATE_IMAGES))
+            calibration = sorted(set(pool) - set(spare if is_video(calib) else gate))
     else:
         calibration = usable(sample_images(calib, most, scratch))
         gate = gate_pool()

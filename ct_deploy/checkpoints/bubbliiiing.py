@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from ct_deploy.checkpoints.classes import VOC_NAMES
-from ct_deploy.checkpoints.reading import Hints, Reading
+from ct_deploy.checkpoints.hints import Hints
+from ct_deploy.checkpoints.reading import Reading
 from ct_deploy.checkpoints.weights import Weights, load_strictly, resnet_for, shape_of
 from ct_deploy.checkpoints.xingyizhou import COCO_COLOURS, numbered_neck
 from ct_deploy.networks.centernet import CenterNet, CenterNetHead

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from ct_deploy.checkpoints import bubbliiiing, mmdetection, native, xingyizhou
 from ct_deploy.checkpoints.classes import category_ids, numbered_names, read_class_names
-from ct_deploy.checkpoints.reading import Hints, Reading
+from ct_deploy.checkpoints.hints import Hints
+from ct_deploy.checkpoints.reading import Reading
 from ct_deploy.checkpoints.unpickling import read_container
 from ct_deploy.checkpoints.weights import Weights, find_weights
 from ct_deploy.networks.base import Network, Normalisation

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 
 from ct_deploy.checkpoints.config_text import parse_config, read_config
+from ct_deploy.checkpoints.hints import Hints
 from ct_deploy.checkpoints.mmdetection_config import Section, read_framing, read_normalisation, read_training_size
-from ct_deploy.checkpoints.reading import Hints, Reading
+from ct_deploy.checkpoints.reading import Reading
 from ct_deploy.checkpoints.weights import Weights, load_strictly, resnet_for, shape_of, without
 from ct_deploy.networks.centernet import CenterNet, CenterNetHead
 from ct_deploy.networks.necks import UpsamplingNeck

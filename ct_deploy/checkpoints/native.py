@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 import torch
 
-from ct_deploy.checkpoints.reading import Hints, Reading
+from ct_deploy.checkpoints.hints import Hints
+from ct_deploy.checkpoints.reading import Reading
 from ct_deploy.checkpoints.weights import Weights, load_strictly
 from ct_deploy.networks.blueprint import Blueprint, fit_widths
 from ct_deploy.networks.centernet import CenterNet

@@ -1,26 +1,10 @@
-"""What a framework's module is told about a checkpoint, and what it makes of it."""
+"""What a framework's module makes of a checkpoint."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from ct_deploy.networks.centernet import CenterNet
 from ct_deploy.runtime.framing import Framing, Size
 from ct_deploy.runtime.spec import Suppression
-
-
-@dataclass(frozen=True)
-class Hints:
-    """What the user knows and the file may not record."""
-
-    classes: Path | None = None
-    config: Path | None = None
-    size: Size | None = None
-    keep_res: bool = False
-    mean: tuple[float, ...] | None = None
-    """With `std`, in the order that the network sees, for pixels from 0 to 255 or from 0 to 1."""
-    std: tuple[float, ...] | None = None
-    rgb: bool | None = None
-    min_score: float | None = None
 
 
 @dataclass(frozen=True)

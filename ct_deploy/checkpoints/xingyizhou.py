@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 from ct_deploy.checkpoints.classes import COCO_IDS, VOC_NAMES
-from ct_deploy.checkpoints.reading import Hints, Reading
+from ct_deploy.checkpoints.hints import Hints
+from ct_deploy.checkpoints.reading import Reading
 from ct_deploy.checkpoints.weights import Renames, Weights, load_strictly, renamed, resnet_for, shape_of, without
 from ct_deploy.networks.base import Normalisation
 from ct_deploy.networks.centernet import CenterNet, CenterNetHead

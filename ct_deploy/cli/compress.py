@@ -3,7 +3,23 @@ from typing import Annotated
 
 import typer
 
-from ct_deploy.cli.options import Classes, Config, GateImages, GateLabels, SizeText, Threads, TorchDevice, parse_size
+from ct_deploy.checkpoints.hints import Hints
+from ct_deploy.cli.options import (
+    Classes,
+    Config,
+    GateImages,
+    GateLabels,
+    KeepRes,
+    Mean,
+    MinScore,
+    Rgb,
+    SizeText,
+    Std,
+    Threads,
+    TorchDevice,
+    parse_numbers,
+    parse_size,
+)
 from ct_deploy.cli.terminal import TerminalReporter, table
 from ct_deploy.compress.options import MAX_DROP, MIN_AGREEMENT, CompressOptions
 from ct_deploy.runtime.errors import needs_extra
@@ -20,6 +36,11 @@ def command(
     size: SizeText = None,
     classes: Classes = None,
     config: Config = None,
+    keep_res: KeepRes = False,
+    mean: Mean = None,
+    std: Std = None,
+    rgb: Rgb = None,
+    min_score: MinScore = None,
     images: GateImages = None,
     annotations: GateLabels = None,
     max_drop: Annotated[
@@ -41,9 +62,9 @@ def command(
         min_agreement=min_agreement,
         speedup=speedup,
         minutes=minutes,
-        size=parse_size(size),
-        classes=classes,
-        config=config,
+        hints=Hints(
+            classes, config, parse_size(size), keep_res, parse_numbers(mean), parse_numbers(std), rgb, min_score
+        ),
         seed=seed,
         device=device,
         threads=threads,

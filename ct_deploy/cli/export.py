@@ -3,7 +3,19 @@ from typing import Annotated
 
 import typer
 
-from ct_deploy.cli.options import Classes, Config, Output, SizeText, parse_size
+from ct_deploy.cli.options import (
+    Classes,
+    Config,
+    KeepRes,
+    Mean,
+    MinScore,
+    Output,
+    Rgb,
+    SizeText,
+    Std,
+    parse_numbers,
+    parse_size,
+)
 from ct_deploy.cli.summaries import spec_rows
 from ct_deploy.cli.terminal import TerminalReporter, table
 from ct_deploy.runtime.artifacts import read_spec
@@ -21,19 +33,15 @@ def command(
     classes: Classes = None,
     images: Annotated[Path | None, typer.Option(metavar="SOURCE", help="Prove parity on these pictures.")] = None,
     config: Config = None,
-    keep_res: Annotated[
-        bool, typer.Option("--keep-res", help="xingyizhou: pad images, and do not scale them.")
-    ] = False,
-    mean: Annotated[str | None, typer.Option(metavar="A,B,C", help="In the network's channel order.")] = None,
-    std: Annotated[str | None, typer.Option(metavar="A,B,C", help="For pixels from 0 to 1, or to 255.")] = None,
-    rgb: Annotated[bool | None, typer.Option("--rgb/--bgr", help="The network's channel order.")] = None,
-    min_score: Annotated[
-        float | None, typer.Option(min=0, max=1, metavar="S", help="bubbliiiing: the lowest score.")
-    ] = None,
+    keep_res: KeepRes = False,
+    mean: Mean = None,
+    std: Std = None,
+    rgb: Rgb = None,
+    min_score: MinScore = None,
 ) -> None:
     """Turn a checkpoint into ONNX, proven against PyTorch."""
     canvas, reporter = parse_size(size), TerminalReporter()
-    means, stds = _numbers(mean), _numbers(std)
+    means, stds = parse_numbers(mean), parse_numbers(std)
     # Opened first, so that a mistyped name does not wait for PyTorch.
     with opened(checkpoint, "checkpoint"), reporter.step("Loading PyTorch"), needs_extra("export"):
         from ct_deploy.export.exporter import export
@@ -54,10 +62,3 @@ def command(
         reporter=reporter,
     )
     table(spec_rows(path, read_spec(path)), numbers=False)
-
-
-def _numbers(text: str | None) -> tuple[float, ...] | None:
-    try:
-        return None if text is None else tuple(float(part) for part in text.strip("[]() ").replace(",", " ").split())
-    except ValueError as error:
-        raise typer.BadParameter(f"{text!r} is not three numbers such as 0.41,0.45,0.47") from error

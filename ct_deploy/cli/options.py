@@ -31,6 +31,13 @@ TorchDevice: TypeAlias = Annotated[
 ]
 Classes: TypeAlias = Annotated[Path | None, typer.Option(metavar="FILE", help="Class names, one a line.")]
 Config: TypeAlias = Annotated[Path | None, typer.Option(metavar="FILE", help="MMDetection: the config file.")]
+KeepRes: TypeAlias = Annotated[bool, typer.Option("--keep-res", help="xingyizhou: pad images, and do not scale them.")]
+Mean: TypeAlias = Annotated[str | None, typer.Option(metavar="A,B,C", help="In the network's channel order.")]
+Std: TypeAlias = Annotated[str | None, typer.Option(metavar="A,B,C", help="For pixels from 0 to 1, or to 255.")]
+Rgb: TypeAlias = Annotated[bool | None, typer.Option("--rgb/--bgr", help="The network's channel order.")]
+MinScore: TypeAlias = Annotated[
+    float | None, typer.Option(min=0, max=1, metavar="S", help="bubbliiiing: the lowest score.")
+]
 GateImages: TypeAlias = Annotated[
     Path | None, typer.Option(metavar="SOURCE", help="Images for the gate. By default, some of --calib.")
 ]
@@ -55,6 +62,13 @@ def parse_size(text: str | None) -> Size | None:
     if match is None:
         raise typer.BadParameter(f"{text!r} is not a size such as 512x288")
     return int(match[1]), int(match[2] or match[1])
+
+
+def parse_numbers(text: str | None) -> tuple[float, ...] | None:
+    try:
+        return None if text is None else tuple(float(part) for part in text.strip("[]() ").replace(",", " ").split())
+    except ValueError as error:
+        raise typer.BadParameter(f"{text!r} is not three numbers such as 0.41,0.45,0.47") from error
 
 
 def is_stdout(path: Path | None) -> bool:

@@ -3,7 +3,7 @@
 import tempfile
 import time
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 
 import torch
@@ -12,7 +12,6 @@ from ct_deploy.build.gate import gate_for, gate_labels
 from ct_deploy.build.samples import choose_samples
 from ct_deploy.checkpoints import native
 from ct_deploy.checkpoints.loader import load_checkpoint
-from ct_deploy.checkpoints.reading import Hints
 from ct_deploy.compress.distilling import distil
 from ct_deploy.compress.options import CompressOptions
 from ct_deploy.compress.pruning import Pruner
@@ -51,10 +50,10 @@ def compress(
     with (
         staged(target) as draft,
         tempfile.TemporaryDirectory(prefix="ct-deploy-") as scratch,
-        hardware_for(options.device, options.threads) as hardware,
+        hardware_for(options.device, options.threads, "Use a smaller --size, or another --device") as hardware,
     ):
         torch.manual_seed(options.seed)
-        original, spec = load_checkpoint(source, Hints(options.classes, options.config, options.size), reporter)
+        original, spec = load_checkpoint(source, options.hints, reporter)
         annotations = gate_labels(options, spec, reporter)
         samples = choose_samples(options.calib, options.images, annotations, Path(scratch), reporter, _MOST_IMAGES)
         checking = time.monotonic()
@@ -78,7 +77,8 @@ def compress(
         crops.close()
         verdict = gate(detect_as_saved(result, spec, reporter.track(samples.gate, "Checking", len(samples.gate))))
         if not verdict.passed:
-            native.write(result, spec, rejected := target.with_suffix(".rejected.pth"))
+            names = (target.with_suffix(f".rejected{number or ''}.pth") for number in count())
+            native.write(result, spec, rejected := next(name for name in names if not name.exists()))
             raise DeployError(
                 f"The result has {verdict.describe()}, so it is kept as {rejected}. "
                 "Give more --minutes or more images, or a lower --speedup."

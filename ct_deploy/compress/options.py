@@ -1,11 +1,10 @@
 """What a user can ask of `compress`."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 
 from ct_deploy.build.options import GateOptions
+from ct_deploy.checkpoints.hints import Hints
 from ct_deploy.runtime.errors import DeployError
-from ct_deploy.runtime.framing import Size
 
 MAX_DROP = 1.0
 MIN_AGREEMENT = 80.0
@@ -22,9 +21,7 @@ class CompressOptions(GateOptions):
     """Of its INT8 build over the original's, on this machine's CPU."""
     minutes: float = 30.0
     """For the whole job."""
-    size: Size | None = None
-    config: Path | None = None
-    classes: Path | None = None
+    hints: Hints = field(default_factory=Hints)
     seed: int = 0
     device: str | None = None
     threads: int | None = None

@@ -32,10 +32,6 @@ class Pruner:
         harms = [self._harms(ranking, crops[:_PROBE_BATCHES], expected) for ranking in rankings]
         self._plans = list(self._narrower_and_narrower(harms))
 
-    @property
-    def least_share(self) -> float:
-        return self._share(self._plans[-1])
-
     def pruned(self, share: float) -> tuple[CenterNet, float]:
         """The best network with at most this share of the arithmetic, or the smallest; and its share."""
         widths = next((widths for widths in self._plans if self._share(widths) <= share), self._plans[-1])

@@ -16,7 +16,7 @@ from ct_deploy.runtime.spec import Spec
 _USUAL_FIXED_SHARE = 0.15  # of the time: what does not fall with the arithmetic
 _CLOSE_ENOUGH = 1.08
 _AIM = 1.02
-_TRIES = 3
+_MOST_TRIES = 5
 
 
 def prune_to_speed(
@@ -31,24 +31,37 @@ def prune_to_speed(
         with reporter.step("Timing"):
             return write_stand_in(trace(network, timed), candidate, image, scratch / name)
 
-    before, passing = written(original, "original.onnx"), list[tuple[float, CenterNet, float]]()
-    slope, tried = 1 - _USUAL_FIXED_SHARE, set[float]()
-    while not passing or (len(tried) < _TRIES and passing[-1][2] > _CLOSE_ENOUGH * speedup):
-        wanted = 1 - (1 - 1 / (_AIM * speedup)) / slope
-        network, share = pruner.pruned(wanted if passing else min([wanted, *(0.97 * old for old in tried)]))
-        if share in tried:
+    before, speeds = written(original, "original.onnx"), dict[float, float]()
+    while (share := _next_share(speeds, speedup)) is not None:
+        network, share = pruner.pruned(share)
+        if share in speeds:
             break
-        tried.add(share)
         slow, fast = quickest_times([before, written(network, "pruned.onnx")], image, threads=1)
         reporter.note(
             f"With {share:.0%} of the arithmetic, INT8 takes {fast:.1f} ms for {slow:.1f}: {slow / fast:.2f}x"
         )
-        if slow / fast >= speedup:
-            passing.append((share, network, slow / fast))
-        slope = max((1 - fast / slow) / max(1 - share, 1e-3), 0.1)
-    if not passing:
+        speeds[share] = slow / fast
+    if not (passing := [share for share, speed in speeds.items() if speed >= speedup]):
         raise DeployError(
-            f"At its narrowest this network is {slow / fast:.2f}x as fast, not {speedup:g}x. "
+            f"At its narrowest this network is {max(speeds.values()):.2f}x as fast, not {speedup:g}x. "
             "Give a lower --speedup, or a smaller canvas with --size."
         )
-    return max(passing, key=lambda one: one[0])[1:]
+    return pruner.pruned(max(passing))[0], speeds[max(passing)]
+
+
+def _next_share(speeds: dict[float, float], goal: float) -> float | None:
+    """The share of the arithmetic to try next, if any. No one reading, which may be noise, moves it far."""
+
+    def work_at(speed: float) -> float:
+        return max(1 / speed - _USUAL_FIXED_SHARE, 0.01) / (1 - _USUAL_FIXED_SHARE)
+
+    def aimed_from(share: float) -> float:
+        return share * min(max(work_at(_AIM * goal) / work_at(speeds[share]), 0.75), 1.33)
+
+    passing = max((share for share, speed in speeds.items() if speed >= goal), default=None)
+    if passing is None:
+        return aimed_from(min(speeds)) if speeds else work_at(_AIM * goal)
+    if speeds[passing] <= _CLOSE_ENOUGH * goal or len(speeds) >= _MOST_TRIES:
+        return None
+    failing = min((share for share in speeds if share > passing), default=None)
+    return aimed_from(passing) if failing is None else (passing + failing) / 2

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from ct_deploy.build.graph import apply, save
 from ct_deploy.build.passes.deformable import runnable_here
+from ct_deploy.checkpoints.hints import Hints
 from ct_deploy.checkpoints.loader import load_checkpoint
-from ct_deploy.checkpoints.reading import Hints
 from ct_deploy.export.proof import prove
 from ct_deploy.export.tracing import trace
 from ct_deploy.measure.probes import probe_images

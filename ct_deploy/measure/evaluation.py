@@ -15,7 +15,6 @@ from ct_deploy.runtime.detections import Detections
 from ct_deploy.runtime.detector import Detector
 from ct_deploy.runtime.errors import DeployError, needs_extra
 from ct_deploy.runtime.files import StrPath
-from ct_deploy.runtime.images import ImageInput
 from ct_deploy.runtime.reporter import SILENT, Reporter
 from ct_deploy.runtime.sources import image_paths
 
@@ -44,13 +43,16 @@ def evaluate(
     if annotations is None and against is None:
         raise DeployError("There is nothing to measure against. Give --annotations or --against.")
     specs = [read_spec(model) for model in models]
-    labels = read_annotations(Path(annotations)) if annotations else None
+    with reporter.step("Finding the images"):
+        labels = read_annotations(Path(annotations)) if annotations else None
+        ids = (
+            labels.image_ids(Path(images))
+            if labels
+            else {path: plain_id(path.stem) for path in image_paths(Path(images))}
+        )
     if labels:
-        ids = labels.image_ids(Path(images))
         for names in dict.fromkeys(spec.class_names for spec in specs):
             labels.check_classes(names, reporter)
-    else:
-        ids = {path: plain_id(path.stem) for path in image_paths(Path(images))}
 
     reference = None
     if against is not None:
@@ -75,7 +77,7 @@ def evaluate(
 
 def detect_all(
     model: StrPath,
-    images: Sequence[ImageInput],
+    images: Sequence[Path],
     engine: str = "auto",
     threads: int | None = None,
     reporter: Reporter = SILENT,
@@ -85,7 +87,12 @@ def detect_all(
     """Every candidate in every image: measures need the whole ranking, not what a threshold leaves."""
     title = title or f"Running {Path(model).name}"
     with _as_meant(Path(model), engine, device) as path, Detector(path, engine, threads, device=device) as detector:
-        return [detector.detect(image, threshold=0) for image in reporter.track(images, title, len(images))]
+        results = detector.stream(images, threshold=0, on_error=_stop)
+        return [found for _, found in reporter.track(results, title, len(images))]
+
+
+def _stop(error: DeployError) -> None:
+    raise error
 
 
 @contextmanager

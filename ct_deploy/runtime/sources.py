@@ -17,6 +17,7 @@ IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
 VIDEO_SUFFIXES = frozenset({".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ts", ".webm", ".wmv"})
+_MOST_EXACT_FRAMES = 256  # more would take gigabytes
 
 T = TypeVar("T")
 
@@ -78,10 +79,10 @@ def sample_images(source: Path, count: int, scratch: Path) -> list[Path]:
     """At most `count` image files, spread evenly over the source. A video's frames are saved in `scratch`."""
     if not is_video(source):
         return spread(image_paths(source), count)
-    paths = []
+    paths, suffix = [], ".bmp" if count <= _MOST_EXACT_FRAMES else ".jpg"
     for index, pixels in sample_frames(source, count):
-        paths.append(scratch / f"{source.stem[:100]}-{index:07}.bmp")
-        paths[-1].write_bytes(cv2.imencode(".bmp", pixels)[1].tobytes())
+        paths.append(scratch / f"{source.stem[:100]}-{index:07}{suffix}")
+        paths[-1].write_bytes(cv2.imencode(suffix, pixels)[1].tobytes())
     return paths
 
 

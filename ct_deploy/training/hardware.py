@@ -63,7 +63,7 @@ def _in_float32(layer: nn.Module, features: Tensor) -> Tensor:
 
 
 @contextmanager
-def hardware_for(device: str | None, threads: int | None) -> Iterator[Hardware]:
+def hardware_for(device: str | None, threads: int | None, memory_cure: str) -> Iterator[Hardware]:
     """torch's thread count and random state are the caller's again afterwards."""
     gpu = (0 if torch.cuda.is_available() else None) if device is None else gpu_index(device)
     if gpu is not None and gpu >= torch.cuda.device_count():
@@ -78,14 +78,14 @@ def hardware_for(device: str | None, threads: int | None) -> Iterator[Hardware]:
         with torch.random.fork_rng([] if gpu is None else [gpu]):
             yield hardware
     except torch.OutOfMemoryError as error:
-        raise DeployError("The GPU is out of memory. Use a smaller --batch or --crop.") from error
+        raise DeployError(f"The GPU is out of memory. {memory_cure}.") from error
     except RuntimeError as error:  # torch has no narrower type for these
         if "DefaultCPUAllocator" in str(error):
-            raise DeployError("Out of memory. Use a smaller --batch or --crop.") from error
+            raise DeployError(f"Out of memory. {memory_cure}.") from error
         if re.search(r"shared memory|shm|DataLoader worker \(pid", str(error)):
             raise DeployError(
                 "A process that prepares batches ran out of memory, or of shared memory. "
-                "Use a smaller --batch or --threads, or give the container a larger --shm-size."
+                "Use fewer --threads, or give the container a larger --shm-size."
             ) from error
         raise
     finally:

@@ -48,7 +48,9 @@ class Learner:
             group["lr"] = group["peak"] * share
         loss.backward()
         if not nn.utils.clip_grad_norm_(self.network.parameters(), _MOST_GRADIENT, foreach=True).isfinite():
-            raise DeployError("Training has diverged: the gradients are not finite. Use a lower --learning-rate.")
+            raise DeployError(
+                "The gradients are not finite. Give train a lower --learning-rate, compress a lower --speedup."
+            )
         self._optimiser.step()
         self._optimiser.zero_grad()
         self.steps += 1

@@ -8,8 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from ct_deploy.checkpoints.hints import Hints
 from ct_deploy.checkpoints.loader import load_checkpoint
-from ct_deploy.checkpoints.reading import Hints
 from ct_deploy.networks.centernet import CenterNet
 from ct_deploy.runtime.errors import DeployError, listing
 from ct_deploy.runtime.framing import DEFAULT_MAX_AREA, Framing

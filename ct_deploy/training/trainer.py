@@ -34,7 +34,7 @@ def train(output: StrPath, options: TrainOptions, reporter: Reporter = SILENT) -
     target = Path(output)
     native.check_name(target, options.start, options.annotations, options.val_annotations)
     data = read_data_set(options, reporter)
-    with hardware_for(options.device, options.threads) as hardware:
+    with hardware_for(options.device, options.threads, "Use a smaller --batch or --crop") as hardware:
         torch.manual_seed(options.seed)
         state = RunState(target, options)
         setup = set_up(options, data, reporter)

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from ct_deploy.checkpoints.config_text import parse_config
+from ct_deploy.checkpoints.hints import Hints
 from ct_deploy.checkpoints.loader import load_checkpoint
-from ct_deploy.checkpoints.reading import Hints
 
 
 @pytest.fixture(scope="session")

@@ -5,8 +5,8 @@ import safetensors.torch
 import torch
 
 from ct_deploy import DeployError
+from ct_deploy.checkpoints.hints import Hints
 from ct_deploy.checkpoints.loader import load_checkpoint
-from ct_deploy.checkpoints.reading import Hints
 from ct_deploy.networks.base import Normalisation
 from ct_deploy.runtime.framing import Framing
 from tests.support.dialects import Xingyizhou

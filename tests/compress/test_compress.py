@@ -46,7 +46,8 @@ def test_a_smaller_checkpoint_that_keeps_its_ap(made, command, compress):
 
 def test_a_result_that_fails_the_gate_is_kept_under_another_name(compress):
     assert "small.rejected.pth" in compress("--min-agreement", 99.9, steps=2, status=1).error
-    assert [path.name for path in Path().iterdir()] == ["small.rejected.pth"]
+    compress("--min-agreement", 99.9, steps=2, status=1)
+    assert sorted(path.name for path in Path().iterdir()) == ["small.rejected.pth", "small.rejected1.pth"]
 
 
 def test_a_speed_out_of_reach_is_refused_before_distilling(compress):
@@ -54,3 +55,12 @@ def test_a_speed_out_of_reach_is_refused_before_distilling(compress):
     assert "At its narrowest" in printed.error
     assert "Distilling" not in printed.err
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("goal", [1.2, 2, 3])
+@pytest.mark.parametrize("first_reading", [0.75, 1, 1.02])
+def test_one_noisy_timing_does_not_make_it_prune_far_too_much(goal, first_reading):
+    speeds = {}
+    while (share := sizing._next_share(speeds, goal)) is not None:
+        speeds[share] = (1 if speeds else first_reading) / (0.18 + 0.82 * share)
+    assert goal <= speeds[max(share for share, speed in speeds.items() if speed >= goal)] < 1.09 * goal

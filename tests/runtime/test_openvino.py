@@ -3,10 +3,12 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 
+import onnx_ir as ir
 import pytest
 
 from ct_deploy import DeployError, Detector
 from ct_deploy.build import graph
+from ct_deploy.build.lowering import layers_with_integer_kernels
 from ct_deploy.measure.agreement import agreement
 from ct_deploy.measure.evaluation import detect_all
 from ct_deploy.runtime.artifacts import read_spec
@@ -50,6 +52,8 @@ def test_int8(made, command, tmp_path):
 def test_mistakes_name_their_cure(made, tmp_path):
     with pytest.raises(DeployError, match="runs on the CPU"):
         Detector(made / "toy.onnx", "openvino", device="cuda:0")
+    with pytest.raises(DeployError, match="--engine openvino"):
+        Detector(made / "toy-int8.onnx", "openvino")
     (tmp_path / "m.onnx").write_bytes((made / "toy.onnx").read_bytes()[100_000:])
     with pytest.raises(DeployError, match="copy it again"):
         Detector(tmp_path / "m.onnx", "openvino")
@@ -90,3 +94,11 @@ def test_in_someone_elses_process(made, tmp_path):
     """
     assert python(code, made / "toy.onnx", env={"HOME": str(tmp_path), "PATH": os.environ["PATH"]}, cwd=tmp_path) == ""
     assert not list(tmp_path.iterdir())
+
+
+def test_grouped_transposed_convolutions_stay_in_float(made):
+    model = graph.load(made / "toy.onnx")
+    node = next(node for node in model.graph if node.op_type == "ConvTranspose")
+    assert node.name in layers_with_integer_kernels(model, {})
+    node.attributes["group"] = ir.AttrInt64("group", 2)
+    assert node.name not in layers_with_integer_kernels(model, {})

@@ -19,8 +19,8 @@ import torch
 
 from ct_deploy.checkpoints import native
 from ct_deploy.checkpoints.classes import read_class_names
+from ct_deploy.checkpoints.hints import Hints
 from ct_deploy.checkpoints.loader import load_checkpoint
-from ct_deploy.checkpoints.reading import Hints
 from ct_deploy.checkpoints.unpickling import read_container
 from ct_deploy.measure.probes import probe_image
 from ct_deploy.runtime.artifacts import read_spec

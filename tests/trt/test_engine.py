@@ -48,7 +48,9 @@ def test_frames_replay_one_graph_in_buffers_made_once(standin, plan, prepared, p
     with Detector(plan) as detector:
         standin.machine.calls.clear()
         found = detector.detect(pictures, threshold=0)
-    for one, expected in zip(found, detect_all(prepared["fp16"], pictures, "ort"), strict=True):
+    for one, expected in zip(
+        found, detect_all(prepared["fp16"], sorted((made / "val").iterdir())[:6], "ort"), strict=True
+    ):
         assert_same(one, expected)
     calls = standin.machine.calls
     assert (calls["cudaGraphInstantiate"], calls["cudaGraphLaunch"], calls["cudaMalloc"]) == (1, 5, 0)

@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 import onnx_ir as ir
 import pytest
@@ -42,9 +43,8 @@ def test_the_graphs_agree_with_fp32_but_not_exactly(made, prepared, tmp_path, pr
 
 def test_a_lone_peak_in_the_last_place_decodes_exactly_in_fp16(made, tmp_path):
     options = BuildOptions("trt", size=(512, 512), prepare_only=True, min_agreement=0)
-    [found] = detect_all(
-        build(made / "lamp80.onnx", tmp_path / "m.onnx", options), [lit((512, 512), (127, 127))], "ort"
-    )
+    cv2.imwrite(str(tmp_path / "a.png"), lit((512, 512), (127, 127)))
+    [found] = detect_all(build(made / "lamp80.onnx", tmp_path / "m.onnx", options), [tmp_path / "a.png"], "ort")
     assert (found.boxes[0].tolist(), found.labels[0]) == ([502, 506, 512, 512], 79)
 
 

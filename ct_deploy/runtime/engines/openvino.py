@@ -37,8 +37,11 @@ class OpenVinoEngine(SessionEngine):
     def __init__(self, path: Path, options: EngineOptions) -> None:
         if options.device not in (None, "cpu"):
             raise DeployError("The engine openvino runs on the CPU. Leave out the device, or use the engine trt.")
-        if read_spec(path).engine == "trt":
-            raise DeployError(f"{path} is built for TensorRT. Give OpenVINO the model that `export` wrote.")
+        spec = read_spec(path)
+        if spec.engine == "trt" or (spec.engine == "ort" and spec.precision != "fp32"):
+            raise DeployError(
+                f"{path} was built and judged for {spec.engine}. Build the export with --engine openvino."
+            )
         super().__init__(path, options.threads)
 
     def batch_limit(self, canvas: Size) -> int:
