@@ -21,9 +21,9 @@ $(VENV)/demo: pyproject.toml
 demo: $(VENV)/demo
 	$(BIN)/ct-deploy export models/people.pth
 	$(BIN)/ct-deploy build models/people.onnx
-	$(BIN)/python -c "from skimage import data, io; io.imsave('models/astronaut.png', data.astronaut())"
-	$(BIN)/ct-deploy detect models/people.ort-fp32.onnx models/astronaut.png --draw models/drawn
-	@echo "The boxes are drawn in models/drawn/astronaut.png.boxes.jpg"
+	$(BIN)/python -c "from skimage import data, io; io.imsave('models/camera.png', data.camera())"
+	$(BIN)/ct-deploy detect models/people.ort-fp32.onnx models/camera.png --draw models/drawn
+	@echo "The boxes are drawn in models/drawn/camera.png.boxes.jpg"
 
 test: $(READY)
 	$(BIN)/pytest -n 2

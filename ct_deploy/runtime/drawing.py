@@ -14,7 +14,7 @@ _FONT = cv2.FONT_HERSHEY_SIMPLEX
 def draw(image: ImageInput, found: Detections) -> Pixels:
     """The image, in any form that `detect` takes, as a new BGR array with a labelled box for each detection."""
     picture = load_image(image).copy()
-    thickness = max(1, round(max(picture.shape[:2]) / 500))
+    thickness = max(1, round(max(picture.shape[:2]) / 320))
     scale = 0.4 * max(1, max(picture.shape[:2]) / 640)
     for record in reversed(found.to_records()):  # the best is drawn last, on top
         x1, y1, x2, y2 = (round(edge) for edge in record["box"])

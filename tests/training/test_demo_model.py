@@ -12,13 +12,13 @@ from tests.support.helpers import ROOT, detections
 MODEL = ROOT / "models/people.pth"
 
 
-def test_it_is_small_and_finds_the_astronaut(tmp_path):
+def test_it_is_small_and_finds_the_photographer(tmp_path):
     """It also stands for every checkpoint that was stored in format 1."""
     assert MODEL.stat().st_size <= 3e6
-    cv2.imwrite(str(tmp_path / "a.png"), data.astronaut()[..., ::-1])
+    cv2.imwrite(str(tmp_path / "a.png"), data.camera())
     [found] = detect_as_saved(*load_checkpoint(MODEL), [tmp_path / "a.png"])
     assert found[found.scores > 0.3].names == ["person"]
-    assert overlaps(found.boxes, detections([20, 15, 365, 512], [1]).boxes)[0, 0] > 0.7
+    assert overlaps(found.boxes, detections([0, 65, 335, 512], [1]).boxes)[0, 0] > 0.7
 
 
 def test_its_ap_and_its_int8_build(outside_data, command):

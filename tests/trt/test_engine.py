@@ -44,7 +44,7 @@ def ranged(standin, prepared, tmp_path):
     return build(prepared["range"], tmp_path / "range.plan")
 
 
-def test_frames_replay_one_graph_in_buffers_made_once(standin, plan, prepared, pictures):
+def test_frames_replay_one_graph_in_buffers_made_once(made, standin, plan, prepared, pictures):
     with Detector(plan) as detector:
         standin.machine.calls.clear()
         found = detector.detect(pictures, threshold=0)
