@@ -71,6 +71,22 @@ def frames_from_torch(gpu: Gpu) -> Outcome:
     return echo(gpu, 0, lambda image: torch.from_numpy(image).cuda()), "pasted on the GPU, and resized on the host"
 
 
+def frames_from_cupy(gpu: Gpu) -> Outcome:
+    if importlib.util.find_spec("cupy") is None:
+        return None, "CuPy is not installed"
+    cupy = importlib.import_module("cupy")
+
+    def pitched_and_late(image: Pixels) -> Any:
+        frame = cupy.zeros((image.shape[0], image.shape[1] + 7, 3), cupy.uint8)[:, : image.shape[1]]
+        pixels = cupy.asarray(image)
+        cupy.ones((4096, 4096)) @ cupy.ones((4096, 4096))  # so that the copy is still waiting when we return
+        frame[...] = pixels
+        return frame
+
+    with cupy.cuda.Stream(non_blocking=True):
+        return echo(gpu, 0, pitched_and_late), "rows with a pitch, written on a busy stream of the caller's"
+
+
 def torch_has_cuda() -> bool:
     return importlib.util.find_spec("torch") is not None and importlib.import_module("torch").cuda.is_available()
 
@@ -179,7 +195,8 @@ def report(name: str, check: Callable[[], Outcome]) -> bool:
 def main(arguments: argparse.Namespace, scratch: Path) -> bool:
     gpu = Gpu(0)
     print(gpu.name)
-    results = [report(check.__name__, partial(check, gpu)) for check in (cuda_in_threads, frames_from_torch)]
+    cuda_checks = cuda_in_threads, frames_from_torch, frames_from_cupy
+    results = [report(check.__name__, partial(check, gpu)) for check in cuda_checks]
     if arguments.checkpoint:
         print(tensorrt_version())
         checks = TensorRtChecks(arguments, gpu, scratch)

@@ -51,9 +51,14 @@ class Gpu:
         checked(driver.cuInit(0))
         device = checked(driver.cuDeviceGet(index))
         name = checked(driver.cuDeviceGetName(256, device)).split(b"\0")[0].decode()
+        known = driver.CUdevice_attribute
         major, minor, cores = (
-            checked(driver.cuDeviceGetAttribute(driver.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{attribute}"], device))
-            for attribute in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
+            checked(driver.cuDeviceGetAttribute(attribute, device))
+            for attribute in (
+                known.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                known.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                known.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+            )
         )
         self.name = f"{name} (compute {major}.{minor}, {cores} SMs)"  # every Orin module has the same name
         self._device = device
