@@ -161,7 +161,7 @@ def test_a_foreign_or_truncated_plan_says_how_to_rebuild(standin, plan, monkeypa
     ],
 )
 def test_cuda_faults_name_their_cure(standin, plan, call, status, message):
-    standin.machine.faults[call] = standin.machine.Status[status]
+    standin.machine.faults[call] = getattr(standin.machine.Status, status)
     with pytest.raises(DeployError, match=message):
         Detector(plan)
 

@@ -8,10 +8,12 @@ from typing import Any
 
 from ct_deploy.runtime.errors import DeployError, needs_extra
 
+_AFTER_A_FORK = "If this process was forked from one that used CUDA, start it with spawn instead."
 _CURES = {
     "cudaErrorMemoryAllocation": "The GPU is out of memory. Free some, or use a smaller canvas, batch or `contexts`.",
     "cudaErrorNoDevice": "No NVIDIA GPU is visible. Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use the engine ort.",
-    "cudaErrorInitializationError": "If this process was forked from one that used CUDA, start it with spawn instead.",
+    "cudaErrorInitializationError": _AFTER_A_FORK,
+    "CUDA_ERROR_NOT_INITIALIZED": _AFTER_A_FORK,
 }
 
 

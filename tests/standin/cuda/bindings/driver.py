@@ -1,17 +1,16 @@
-import enum
 import os
 
 from . import machine
 from .machine import OK, call
 
 
-class CUdevice_attribute(enum.IntEnum):
+class CUdevice_attribute(machine.Enumeration):
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76
     CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16
 
 
-class CUpointer_attribute(enum.IntEnum):
+class CUpointer_attribute(machine.Enumeration):
     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9
 
 

@@ -11,7 +11,16 @@ import numpy as np
 GPUS = int(os.environ.get("STANDIN_GPUS", "2"))
 
 
-class Status(enum.IntEnum):
+class _ByAttributeOnly(enum.EnumMeta):
+    def __getitem__(cls, name):
+        raise TypeError("the real bindings' enumerations are not subscriptable")
+
+
+class Enumeration(enum.IntEnum, metaclass=_ByAttributeOnly):
+    pass
+
+
+class Status(Enumeration):
     cudaSuccess = 0
     cudaErrorMemoryAllocation = 2
     cudaErrorInitializationError = 3

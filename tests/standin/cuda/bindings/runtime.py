@@ -1,5 +1,4 @@
 import ctypes
-import enum
 import os
 
 import numpy as np
@@ -12,14 +11,14 @@ cudaStreamNonBlocking = 1
 cudaHostAllocDefault = 0
 
 
-class cudaMemcpyKind(enum.IntEnum):
+class cudaMemcpyKind(machine.Enumeration):
     cudaMemcpyHostToDevice = 1
     cudaMemcpyDeviceToHost = 2
     cudaMemcpyDeviceToDevice = 3
     cudaMemcpyDefault = 4
 
 
-class cudaStreamCaptureMode(enum.IntEnum):
+class cudaStreamCaptureMode(machine.Enumeration):
     cudaStreamCaptureModeThreadLocal = 1
 
 
