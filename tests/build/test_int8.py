@@ -35,7 +35,11 @@ def test_the_decode_and_the_heads_last_layers_are_in_float(made):
     model = graph.load(made / "toy-int8.onnx")
     decode = graph.decode_nodes(model)
     assert {"TopK", "MaxPool"} <= {node.op_type for node in decode}
-    assert not [node for node in decode if "QuantizeLinear" in node.op_type.replace("Deq", "Q")]
+    assert "QuantizeLinear" not in {node.op_type for node in decode}
+    # The patches for the size and offset heads are gathered from the features' integers.
+    assert {graph.operand(node).producer().op_type for node in decode if node.op_type == "DequantizeLinear"} == {
+        "GatherND"
+    }
     last = next(node for node in model.graph if node.name == "heads.heatmap.2")
     assert graph.constant(last, 1).dtype == np.float32
 

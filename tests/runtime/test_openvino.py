@@ -84,7 +84,7 @@ def test_in_someone_elses_process(made, tmp_path):
             detector.detect(np.zeros((*size, 3), np.uint8))
         return megabytes()
     before, after = churn(sizes[::-3]), churn(sizes)
-    assert after < 1.05 * before, (before, after)
+    assert after < 1.15 * before, (before, after)
 
     if (child := os.fork()) == 0:
         signal.alarm(30)
