@@ -44,14 +44,16 @@ class Field:
 
     def ours(self, precision: Precision, label: str = "ct-deploy") -> list[Entry]:
         """By `export` and `build`, with their defaults and no labels."""
-        entries = []
-        for engine in CPU_ENGINES:
-            options = BuildOptions(engine, precision, self.canvas, calib=self.calib if precision == "int8" else None)
-            path = self._file(
-                f"{engine}-{precision}.onnx", partial(build, self._export, options=options, reporter=self.reporter)
-            )
-            entries.append(Entry(f"{label} {precision}, {engine}", True, self.canvas, partial(_detector, path)))
-        return entries
+        paths = {engine: self.built(engine, precision) for engine in CPU_ENGINES}
+        return [
+            Entry(f"{label} {precision}, {engine}", True, self.canvas, partial(_detector, path))
+            for engine, path in paths.items()
+        ]
+
+    def built(self, engine: str, precision: Precision, min_agreement: float | None = None) -> Path:
+        calib = self.calib if precision == "int8" else None
+        options = BuildOptions(engine, precision, self.canvas, calib=calib, min_agreement=min_agreement)
+        return self._file(f"{engine}-{precision}.onnx", lambda path: build(self._export, path, options, self.reporter))
 
     def fastest_peer(self) -> Entry:
         path = self._file("nncf.xml", lambda path: peers.quantise_nncf(self._plain_file, self._canvases(), path))

@@ -15,7 +15,7 @@ from torch import Tensor
 from benchmarks.peers import Plain, Runner
 from ct_deploy.build.compiling import parsed
 from ct_deploy.export.tracing import OPSET, quiet
-from ct_deploy.networks.centernet import CenterNet
+from ct_deploy.networks.assembly import Assembly
 from ct_deploy.runtime.cuda.gpu import checked, cudart
 from ct_deploy.runtime.engines.trt.library import import_tensorrt, logger_for
 from ct_deploy.runtime.framing import Pixels
@@ -25,7 +25,7 @@ from ct_deploy.runtime.spec import INPUT, OUTPUTS
 class PlainHalf(Plain):
     """An FP16 network and an FP32 decode, on images that are already normalised."""
 
-    def __init__(self, network: CenterNet, top_k: int) -> None:
+    def __init__(self, network: Assembly, top_k: int) -> None:
         super().__init__(copy.deepcopy(network).half(), top_k)
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -35,7 +35,7 @@ class PlainHalf(Plain):
         return boxes, scores, labels.int()
 
 
-def pytorch_half(network: CenterNet, top_k: int) -> Runner:
+def pytorch_half(network: Assembly, top_k: int) -> Runner:
     """Bytes go up, and all else happens on the GPU, channels-last, with cuDNN's fastest kernels."""
     torch.backends.cudnn.benchmark = True
     model = PlainHalf(network, top_k).cuda().to(memory_format=torch.channels_last)
@@ -53,7 +53,7 @@ def pytorch_half(network: CenterNet, top_k: int) -> Runner:
 
 
 @contextmanager
-def plain_tensorrt(network: CenterNet, top_k: int, canvas: Pixels, scratch: Path) -> Iterator[Runner]:
+def plain_tensorrt(network: Assembly, top_k: int, canvas: Pixels, scratch: Path) -> Iterator[Runner]:
     """The usual loop: numpy normalises into pinned memory; copy, enqueue, copy, wait. The GPU must be current."""
     shape = (1, 3, *canvas.shape[1:3])
     with quiet():

@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from ct_deploy.export.tracing import OPSET, quiet
 from ct_deploy.measure.racing import race
-from ct_deploy.networks.centernet import CenterNet
+from ct_deploy.networks.assembly import Assembly
 from ct_deploy.runtime.detections import Detections, from_outputs
 from ct_deploy.runtime.engines.openvino import import_openvino
 from ct_deploy.runtime.engines.ort import import_onnxruntime
@@ -37,7 +37,7 @@ def median_times(
 class Plain(nn.Module):
     """The network with the decode that CenterNet's frameworks use: dense heads, a sigmoid, `pooled == heat`."""
 
-    def __init__(self, network: CenterNet, top_k: int) -> None:
+    def __init__(self, network: Assembly, top_k: int) -> None:
         super().__init__()
         self.network, self.top_k = network, top_k
 
@@ -57,15 +57,15 @@ class Plain(nn.Module):
         return boxes.transpose(1, 2), scores, places // (height * width)
 
 
-def framed(run: Runner, spec: Spec) -> Contender:
+def framed(run: Runner, spec: Spec, threshold: float = 0) -> Contender:
     def detect(image: Pixels) -> Detections:
         canvas, placement = spec.framing.frame(image)
-        return from_outputs(run(canvas), [placement], spec)[0]
+        return from_outputs(run(canvas), [placement], spec, threshold)[0]
 
     return detect
 
 
-def eager(plain: Plain, threads: int) -> Runner:
+def eager(plain: nn.Module, threads: int) -> Runner:
     plain.to(memory_format=torch.channels_last)
 
     def run(canvas: Pixels) -> list[NDArray[Any]]:

@@ -1,4 +1,4 @@
-"""Run CenterNet detectors from a Python service."""
+"""Run CenterNet and its anchor-free relatives from a Python service."""
 
 import logging
 

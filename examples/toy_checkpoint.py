@@ -18,10 +18,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ct_deploy.checkpoints.mmdetection import RENAMES
+from ct_deploy.checkpoints.mmdetection.centernet import RENAMES
 from ct_deploy.checkpoints.weights import renamed
+from ct_deploy.networks.assembly import Assembly
 from ct_deploy.networks.base import Normalisation
-from ct_deploy.networks.centernet import CenterNet, CenterNetHead
+from ct_deploy.networks.families.centernet import CenterNetHead
 from ct_deploy.networks.necks import UpsamplingNeck
 from ct_deploy.networks.resnet import ResNet
 from ct_deploy.runtime.framing import Pixels, Size
@@ -69,13 +70,13 @@ def write_scenes(folder: Path, count: int, seed: int) -> dict[str, Any]:
     return {"images": images, "annotations": labels, "categories": categories}
 
 
-def train(width: int, classes: int, steps: int) -> CenterNet:
+def train(width: int, classes: int, steps: int) -> Assembly:
     """`width` is 64 in a stock ResNet-18. Classes beyond the three shapes never occur."""
     torch.manual_seed(0)
     random = np.random.default_rng(0)
     backbone = ResNet(18, width, width)
     neck = UpsamplingNeck(backbone.channels, (4 * width, 2 * width, width))
-    network = CenterNet(backbone, neck, width, CenterNetHead(classes, width), NORMALISATION)
+    network = Assembly(backbone, neck, width, CenterNetHead(classes, width), NORMALISATION)
     _initialise(network)
     optimiser = torch.optim.AdamW(network.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.04 / width**0.5, total_steps=steps)
@@ -89,7 +90,7 @@ def train(width: int, classes: int, steps: int) -> CenterNet:
 
 
 @torch.no_grad()
-def _initialise(network: CenterNet) -> None:
+def _initialise(network: Assembly) -> None:
     """Start with blocks that pass their input on and upsampling that interpolates, or learning takes minutes."""
     ramp = torch.tensor([1.0, 3, 3, 1])
     for name, module in network.named_modules():
@@ -119,7 +120,7 @@ def _loss(maps: dict[str, Tensor], objects: tuple[list[Object], ...]) -> Tensor:
     return (torch.where(heat == 1, hits, misses).sum() + torch.stack(errors).sum()) / len(errors)
 
 
-def as_mmdetection(network: CenterNet) -> dict[str, Any]:
+def as_mmdetection(network: Assembly) -> dict[str, Any]:
     classes, width = network.head.classes, network.head.width
     padding = {"test_pad_mode": ["logical_or", 31], "test_pad_add_pix": 1, "mean": [0, 0, 0], "to_rgb": True}
     config = {

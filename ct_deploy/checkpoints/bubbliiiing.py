@@ -10,10 +10,11 @@ from ct_deploy.checkpoints.hints import Hints
 from ct_deploy.checkpoints.reading import Reading
 from ct_deploy.checkpoints.weights import Weights, load_strictly, resnet_for, shape_of
 from ct_deploy.checkpoints.xingyizhou import COCO_COLOURS, numbered_neck
-from ct_deploy.networks.centernet import CenterNet, CenterNetHead
+from ct_deploy.networks.assembly import Assembly
+from ct_deploy.networks.families.centernet import CenterNetHead
 from ct_deploy.networks.necks import UpsamplingNeck
 from ct_deploy.runtime.framing import Framing
-from ct_deploy.runtime.spec import Suppression
+from ct_deploy.runtime.suppression import Suppression
 
 HINTS = ("min_score",)
 
@@ -41,14 +42,13 @@ def read(container: Mapping[str, Any], weights: Weights, hints: Hints) -> Readin
         neck = UpsamplingNeck(backbone.channels, widths, conv=None)
     classes, width = shape_of(weights, "head.cls_head.3.weight")[:2]
     head = CenterNetHead(classes, width, batch_norm=True, one_class_per_cell=True)
-    network = CenterNet(backbone, neck, neck.channels, head, COCO_COLOURS)
+    network = Assembly(backbone, neck, neck.channels, head, COCO_COLOURS)
     load_strictly(network, weights, RENAMES)
     names = VOC_NAMES if classes == len(VOC_NAMES) else None
     return Reading(
         network,
         family="centernet",
         description=f"bubbliiiing/centernet-pytorch, ResNet-{backbone.depth}",
-        classes=classes,
         class_names=names,
         framing=Framing(resize="stretch", target=_CANVAS, canvas=_CANVAS, resampler="pillow-bicubic"),
         top_k=_TOP_K,

@@ -10,8 +10,8 @@ import torch
 from ct_deploy.checkpoints.hints import Hints
 from ct_deploy.checkpoints.reading import Reading
 from ct_deploy.checkpoints.weights import Weights, load_strictly
+from ct_deploy.networks.assembly import Assembly
 from ct_deploy.networks.blueprint import Blueprint, fit_widths
-from ct_deploy.networks.centernet import CenterNet
 from ct_deploy.runtime.errors import DeployError, first_line
 from ct_deploy.runtime.files import StrPath, check_output, staged
 from ct_deploy.runtime.spec import Spec
@@ -32,7 +32,7 @@ def check_name(output: Path, *inputs: StrPath | None) -> None:
     check_output(output, _SUFFIXES, *inputs)
 
 
-def stored_weights(network: CenterNet) -> Weights:
+def stored_weights(network: Assembly) -> Weights:
     """Kernels are kept in half precision. Whatever is reported of a checkpoint is measured on these."""
     return {
         key: tensor.to("cpu", torch.float16 if tensor.ndim == 4 else tensor.dtype, copy=True).contiguous()
@@ -40,7 +40,7 @@ def stored_weights(network: CenterNet) -> Weights:
     }
 
 
-def write(network: CenterNet, spec: Spec, path: Path) -> None:
+def write(network: Assembly, spec: Spec, path: Path) -> None:
     blueprint = msgspec.json.encode(Blueprint.of(network)).decode()
     weights = {key: value for key, value in stored_weights(network).items() if value.is_floating_point()}
     with staged(path) as draft, draft.open("wb") as file:
@@ -69,7 +69,6 @@ def read(container: Mapping[str, Any], weights: Weights, hints: Hints) -> Readin
         network,
         family=spec.family,
         description=f"ct-deploy {spec.family}, {arguments[0] if kind == 'timm' else kind}",
-        classes=blueprint.head.classes,
         class_names=spec.class_names,
         framing=spec.framing,
         top_k=spec.top_k,
@@ -79,11 +78,10 @@ def read(container: Mapping[str, Any], weights: Weights, hints: Hints) -> Readin
     )
 
 
-def _filled(blueprint: Blueprint, weights: Weights, spec: Spec) -> CenterNet:
-    def fill(network: CenterNet) -> CenterNet:
+def _filled(blueprint: Blueprint, weights: Weights, spec: Spec) -> Assembly:
+    def fill(network: Assembly) -> Assembly:
         fit_widths(network, weights)
         load_strictly(network, weights, renames=[])
-        network.set_normalisation(blueprint.normalisation)
         return network
 
     with torch.device("meta"):  # nothing is allocated until the weights have been seen to fit
@@ -92,7 +90,8 @@ def _filled(blueprint: Blueprint, weights: Weights, spec: Spec) -> CenterNet:
     if any(buffer.is_meta for buffer in network.buffers()):  # some of timm's layers have constants of their own
         network = fill(blueprint.construct())
     side = min(spec.framing.multiple, 128)
-    heatmap = network(network.normalise(torch.zeros(1, side, side, 3)))["heatmap"]
-    if heatmap.shape[1:] != (blueprint.head.classes, side / blueprint.head.stride, side / blueprint.head.stride):
+    maps, head = network(network.normalise(torch.zeros(1, side, side, 3))), network.head
+    if next(iter(maps.values())).shape[1:] != (head.classes, side / head.stride, side / head.stride):
         raise ValueError("the heatmap is not the one described")
+    network.decode(maps, spec.top_k)
     return network

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from ct_deploy.networks.base import Network
+from ct_deploy.networks.hourglass import MOST_LEVELS, Hourglass
 from ct_deploy.networks.resnet import STAGES, ResNet
 from ct_deploy.runtime.errors import DeployError, listing
 from ct_deploy.runtime.reporter import Reporter
@@ -73,7 +75,9 @@ def shape_of(weights: Weights, key: str) -> torch.Size:
     return weights[key].shape
 
 
-def resnet_for(weights: Weights, renames: Renames, caffe_style: bool = False, ceil_pool: bool = False) -> ResNet:
+def resnet_for(
+    weights: Weights, renames: Renames, caffe_style: bool = False, ceil_pool: bool = False, levels: int = 0
+) -> ResNet:
     """The ResNet whose depth and widths the weights show."""
 
     def theirs(key: str) -> str:
@@ -84,11 +88,23 @@ def resnet_for(weights: Weights, renames: Renames, caffe_style: bool = False, ce
     bottleneck = theirs("layer1.0.conv3") in weights
     for depth, stages in STAGES.items():
         if (stages, depth >= 50) == (counts, bottleneck):
-            return ResNet(depth, width, stem_width, caffe_style, ceil_pool)
+            return ResNet(depth, width, stem_width, caffe_style, ceil_pool, levels)
     raise DeployError(f"its backbone has stages of {counts} blocks, which no ResNet has. Give the complete checkpoint.")
 
 
-def load_strictly(network: nn.Module, weights: Weights, renames: Renames) -> None:
+def hourglass_for(weights: Weights, renames: Renames) -> Hourglass:
+    """The hourglass whose levels and widths the weights show."""
+    blocks = [f"kps.0.{'low2.' * level}up1.0.conv1" for level in range(MOST_LEVELS)]
+    blocks = blocks[:1] + [key for key in blocks[1:] if renamed(f"backbone.{key}.weight", renames) in weights]
+    blocks.append(f"kps.0.{'low2.' * len(blocks)}0.conv1")
+    stem_width, channels, *widths = (
+        shape_of(weights, renamed(f"backbone.{key}.weight", renames))[0]
+        for key in ("pre.0.conv", "cnvs.0.conv", *blocks)
+    )
+    return Hourglass(stem_width, widths, channels)
+
+
+def load_strictly(network: Network, weights: Weights, renames: Renames) -> None:
     """Fill `network`, whose tensors may be on the meta device."""
     wanted = {renamed(key, renames): (key, tensor) for key, tensor in network.state_dict().items()}
     counters = {key for key in (*wanted, *weights) if key.endswith(".num_batches_tracked")}  # only training reads them
@@ -112,6 +128,7 @@ def load_strictly(network: nn.Module, weights: Weights, renames: Renames) -> Non
             cure = "Give the FP32 file" if tensor.dtype == torch.float16 else "Training diverged: use an earlier one"
             raise DeployError(f"{theirs} holds NaN or infinity. {cure}.")
     network.load_state_dict(state, assign=True)
+    network.set_normalisation(network.normalisation)
     network.eval().requires_grad_(False)
 
 

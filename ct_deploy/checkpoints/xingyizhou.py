@@ -9,11 +9,20 @@ from torch import nn
 from ct_deploy.checkpoints.classes import COCO_IDS, VOC_NAMES
 from ct_deploy.checkpoints.hints import Hints
 from ct_deploy.checkpoints.reading import Reading
-from ct_deploy.checkpoints.weights import Renames, Weights, load_strictly, renamed, resnet_for, shape_of, without
+from ct_deploy.checkpoints.weights import (
+    Renames,
+    Weights,
+    hourglass_for,
+    load_strictly,
+    renamed,
+    resnet_for,
+    shape_of,
+    without,
+)
+from ct_deploy.networks.assembly import Assembly
 from ct_deploy.networks.base import Normalisation
-from ct_deploy.networks.centernet import CenterNet, CenterNetHead
 from ct_deploy.networks.dla import Dla34, DlaNeck
-from ct_deploy.networks.hourglass import LEVELS, Hourglass
+from ct_deploy.networks.families.centernet import CenterNetHead
 from ct_deploy.networks.necks import UpsamplingNeck
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.framing import Framing, size_text
@@ -41,7 +50,7 @@ _DLA = [
     *((rf"^neck\.rounds\.(\d)\.{step}\.(\w+)", rf"dla_up.ida_\1.\2_{step + 1}") for step in range(3)),
     *((rf"^neck\.ending\.{step}\.(\w+)", rf"ida_up.\1_{step + 1}") for step in range(2)),
 ]
-_HOURGLASS = [
+HOURGLASS = [
     (r"^backbone\.from_stem", "inters_.0"),
     (r"^backbone\.from_first", "cnvs_.0"),
     (r"_\.0\.conv", "_.0.0"),
@@ -68,7 +77,7 @@ _RENAMES_OF_THE_BODY: dict[str, Renames] = {
     "res": [(r"^backbone\.", ""), *numbered_neck("deconv_layers", 6)],
     "dla_34": [*_DLA, (rf"{_UNIT}\.bn", r"\1.actf.0")],
     "dlav0_34": [*_DLA, (rf"{_UNIT}\.conv", r"\1.0"), (rf"{_UNIT}\.bn", r"\1.1")],
-    "hourglass": _HOURGLASS,
+    "hourglass": HOURGLASS,
 }
 RENAMES = {name: [*body, *_HEADS, _OFFSETS] for name, body in _RENAMES_OF_THE_BODY.items()}
 
@@ -103,7 +112,7 @@ def read(container: Mapping[str, Any], weights: Weights, hints: Hints) -> Readin
         size_per_class=classes > 1 and last_layer("size")[0] == 2 * classes,
     )
     is_voc = classes == len(VOC_NAMES)
-    network = CenterNet(backbone, neck, channels, head, VOC_COLOURS if is_voc else COCO_COLOURS)
+    network = Assembly(backbone, neck, channels, head, VOC_COLOURS if is_voc else COCO_COLOURS)
     load_strictly(network, weights, renames)
 
     if name == "hourglass" and "hm.1.1.weight" in container:
@@ -121,20 +130,15 @@ def read(container: Mapping[str, Any], weights: Weights, hints: Hints) -> Readin
     else:
         framing = Framing(multiple, "warp", canvas, canvas=canvas)
         assumed |= {"size": f"a canvas of {size_text(canvas)}", "keep_res": "that images are scaled to the canvas"}
-    return Reading(
-        network, "centernet", f"xingyizhou/CenterNet {name}", classes, names, framing, 100, canvas, None, assumed
-    )
+    return Reading(network, "centernet", f"xingyizhou/CenterNet {name}", framing, 100, canvas, names, assumed=assumed)
 
 
 def _body(weights: Weights) -> tuple[str, nn.Module, nn.Module, int]:
     """The architecture's name, its backbone and neck, and the heads' input width."""
     parts = {key.split(".")[0] for key in weights}
     if "kps" in parts:
-        blocks = [f"kps.0.{'low2.' * level}{'up1.' * (level < LEVELS)}0.conv1.weight" for level in range(LEVELS + 1)]
-        stem_width, channels, *widths = (
-            shape_of(weights, key)[0] for key in ("pre.0.conv.weight", "cnvs.0.conv.weight", *blocks)
-        )
-        return "hourglass", Hourglass(stem_width, widths, channels), nn.Identity(), channels
+        hourglass = hourglass_for(weights, HOURGLASS)
+        return "hourglass", hourglass, nn.Identity(), hourglass.channels
     if "dla_up" in parts:
         dla, deformable = Dla34(shape_of(weights, "base.base_layer.0.weight")[0]), "ida_up" in parts
         return "dla_34" if deformable else "dlav0_34", dla, DlaNeck(dla.widths, deformable), dla.widths[0]

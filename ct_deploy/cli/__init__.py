@@ -31,7 +31,7 @@ for name, module in COMMANDS.items():
 def _root(
     context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False
 ) -> None:
-    """From a CenterNet checkpoint to a fast model that gives the same boxes."""
+    """From an anchor-free detector's checkpoint to a fast model that gives the same boxes."""
     if version or context.invoked_subcommand is None:
         print(f"ct-deploy {__version__}" if version else context.get_help())
         raise typer.Exit(0 if version else 2)

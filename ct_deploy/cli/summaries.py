@@ -19,7 +19,7 @@ def spec_rows(path: Path, spec: Spec) -> list[tuple[str, str]]:
         ("checkpoint", f"sha256 {spec.source_sha256}"),
     ]
     if suppression := spec.suppression:
-        rows.append(("suppression", f"NMS at an IoU of {suppression.iou:g}, on scores from {suppression.min_score:g}"))
+        rows.append(("suppression", suppression.describe()))
     if spec.profile:
         rows.append(("takes", spec.profile.describe()))
         rows.append(

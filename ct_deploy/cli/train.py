@@ -20,7 +20,8 @@ def command(
     ] = None,
     val_images: Annotated[Path | None, typer.Option(metavar="DIR", help="Their folder, if not --images.")] = None,
     family: Annotated[
-        str | None, typer.Option(metavar="NAME", help="centernet (the default) or centernet-iou.")
+        str | None,
+        typer.Option(metavar="NAME", help="centernet (the default), centernet-iou, csp, densebox, fcos or yolov1."),
     ] = None,
     backbone: Annotated[str | None, typer.Option(metavar="NAME", help="One of timm's. By default, ResNet-18.")] = None,
     pretrained: Annotated[bool, typer.Option(help="Download the backbone's ImageNet weights.")] = True,
@@ -30,7 +31,9 @@ def command(
         int | None, typer.Option(metavar="PX", help="Scale images to this longer side. By default, at most 512.")
     ] = None,
     crop: Annotated[int | None, typer.Option(metavar="PX", help="The side of the crops that it learns from.")] = None,
-    stride: Annotated[int | None, typer.Option(metavar="4|8", help="Pixels per cell of the maps (4).")] = None,
+    stride: Annotated[
+        int | None, typer.Option(metavar="PX", help="Per cell of the maps. By default, the family's.")
+    ] = None,
     epochs: Annotated[int, typer.Option(metavar="N")] = TrainOptions.epochs,
     batch: Annotated[int, typer.Option(metavar="N")] = TrainOptions.batch,
     learning_rate: Annotated[float, typer.Option(metavar="RATE", help="AdamW's.")] = TrainOptions.learning_rate,

@@ -16,6 +16,7 @@ from ct_deploy.compress.distilling import distil
 from ct_deploy.compress.options import CompressOptions
 from ct_deploy.compress.pruning import Pruner
 from ct_deploy.compress.sizing import prune_to_speed
+from ct_deploy.networks.families.centernet import CenterNetHead
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.files import StrPath, staged
 from ct_deploy.runtime.images import image_size, load_image
@@ -54,6 +55,8 @@ def compress(
     ):
         torch.manual_seed(options.seed)
         original, spec = load_checkpoint(source, options.hints, reporter)
+        if not isinstance(original.head, CenterNetHead):
+            raise DeployError(f"compress takes CenterNet, and {source} is {spec.family}. For speed, build it in INT8.")
         annotations = gate_labels(options, spec, reporter)
         samples = choose_samples(options.calib, options.images, annotations, Path(scratch), reporter, _MOST_IMAGES)
         checking = time.monotonic()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ct_deploy.networks.centernet import CenterNet
+from ct_deploy.networks.assembly import Assembly
 from ct_deploy.runtime.reporter import Reporter
 from ct_deploy.training.hardware import Hardware
 from ct_deploy.training.history import duration
@@ -21,13 +21,13 @@ _REPORTS = 10
 
 
 def distil(
-    original: CenterNet,
-    pruned: CenterNet,
+    original: Assembly,
+    pruned: Assembly,
     crops: Iterator[Tensor],
     seconds: float,
     hardware: Hardware,
     reporter: Reporter,
-) -> CenterNet:
+) -> Assembly:
     """Batch norm keeps the original's statistics, which come from far more images."""
     frozen = set(stem_parameters(pruned, 128))
     learner = Learner(pruned, {one: _LEARNING_RATE for one in pruned.parameters() if one not in frozen}, hardware)
@@ -68,7 +68,7 @@ def map_losses(found: dict[str, Tensor], expected: dict[str, Tensor]) -> dict[st
     return {name: _WEIGHTS[name] * loss for name, loss in sorted(losses.items())}
 
 
-def _watch_stages(network: CenterNet) -> list[Tensor]:
+def _watch_stages(network: Assembly) -> list[Tensor]:
     """A list that gets what each stage of the backbone gives."""
     features: list[Tensor] = []
 

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from ct_deploy.compress.chains import cut, find_chains
 from ct_deploy.compress.distilling import map_losses
 from ct_deploy.compress.ranking import Ranking, rank_channels
+from ct_deploy.networks.assembly import Assembly
 from ct_deploy.networks.blocks import DeformableConv
-from ct_deploy.networks.centernet import CenterNet
 from ct_deploy.runtime.reporter import Reporter
 from ct_deploy.training.hardware import Hardware
 
@@ -20,7 +20,7 @@ _PROBE_BATCHES = 2
 
 
 class Pruner:
-    def __init__(self, original: CenterNet, crops: Sequence[Tensor], hardware: Hardware, reporter: Reporter) -> None:
+    def __init__(self, original: Assembly, crops: Sequence[Tensor], hardware: Hardware, reporter: Reporter) -> None:
         self._original, self._hardware = original, hardware
         self._costs = _multiplications(original, crops[0].shape[1])
         chains = [chain for chain in find_chains(original) if chain.writer in self._costs]
@@ -32,12 +32,12 @@ class Pruner:
         harms = [self._harms(ranking, crops[:_PROBE_BATCHES], expected) for ranking in rankings]
         self._plans = list(self._narrower_and_narrower(harms))
 
-    def pruned(self, share: float) -> tuple[CenterNet, float]:
+    def pruned(self, share: float) -> tuple[Assembly, float]:
         """The best network with at most this share of the arithmetic, or the smallest; and its share."""
         widths = next((widths for widths in self._plans if self._share(widths) <= share), self._plans[-1])
         return self._with(dict(enumerate(widths))), self._share(widths)
 
-    def _with(self, widths: Mapping[int, int]) -> CenterNet:
+    def _with(self, widths: Mapping[int, int]) -> Assembly:
         network = copy.deepcopy(self._original)
         for index, width in widths.items():
             if width < len((ranking := self._rankings[index]).order):
@@ -45,7 +45,7 @@ class Pruner:
         return network
 
     @torch.no_grad()
-    def _maps(self, network: CenterNet, crops: Sequence[Tensor]) -> list[dict[str, Tensor]]:
+    def _maps(self, network: Assembly, crops: Sequence[Tensor]) -> list[dict[str, Tensor]]:
         return [self._hardware.run(network, batch) for batch in crops]
 
     def _harms(self, ranking: Ranking, crops: Sequence[Tensor], expected: list[dict[str, Tensor]]) -> list[float]:
@@ -81,7 +81,7 @@ class Pruner:
 
 
 @torch.no_grad()
-def _multiplications(network: CenterNet, side: int) -> dict[str, float]:
+def _multiplications(network: Assembly, side: int) -> dict[str, float]:
     """For each convolution that runs on whole maps. The size and offset heads run only at the peaks."""
     counts: dict[str, float] = {}
 

@@ -7,7 +7,7 @@ from ct_deploy.build.recipes import Candidate
 from ct_deploy.build.tuning import quickest_times, write_stand_in
 from ct_deploy.compress.pruning import Pruner
 from ct_deploy.export.tracing import trace
-from ct_deploy.networks.centernet import CenterNet
+from ct_deploy.networks.assembly import Assembly
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.framing import Pixels, size_of
 from ct_deploy.runtime.reporter import Reporter
@@ -20,14 +20,14 @@ _MOST_TRIES = 5
 
 
 def prune_to_speed(
-    original: CenterNet, pruner: Pruner, spec: Spec, image: Pixels, speedup: float, scratch: Path, reporter: Reporter
-) -> tuple[CenterNet, float]:
+    original: Assembly, pruner: Pruner, spec: Spec, image: Pixels, speedup: float, scratch: Path, reporter: Reporter
+) -> tuple[Assembly, float]:
     """The widest network that was found to be fast enough on one thread, and its speed-up."""
     framing = spec.framing.on_canvas(spec.framing.place(size_of(image)).canvas)
     timed = replace(spec, framing=framing, engine="ort", precision="int8")
     candidate = Candidate.usual(timed)
 
-    def written(network: CenterNet, name: str) -> Path:
+    def written(network: Assembly, name: str) -> Path:
         with reporter.step("Timing"):
             return write_stand_in(trace(network, timed), candidate, image, scratch / name)
 

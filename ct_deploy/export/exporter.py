@@ -44,7 +44,14 @@ def export(
     class_list, config_file = (Path(path) if path else None for path in (classes, config))
     hints = Hints(class_list, config_file, size, keep_res, mean, std, rgb, min_score)
     network, spec = load_checkpoint(Path(checkpoint), hints, reporter)
-    return write_model(network, spec if top_k is None else replace(spec, top_k=top_k), target, images, reporter)
+    return write_model(network, spec if top_k is None else _giving(top_k, spec), target, images, reporter)
+
+
+def _giving(boxes: int, spec: Spec) -> Spec:
+    """Where suppression keeps only the best, it still needs all its candidates."""
+    if spec.suppression and spec.suppression.most and boxes >= 1:
+        return replace(spec, top_k=max(spec.top_k, boxes), suppression=replace(spec.suppression, most=boxes))
+    return replace(spec, top_k=boxes)
 
 
 def write_model(network: Network, spec: Spec, target: Path, images: StrPath | None, reporter: Reporter) -> Path:

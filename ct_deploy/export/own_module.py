@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from ct_deploy.checkpoints.classes import category_ids
 from ct_deploy.export.exporter import write_model
 from ct_deploy.measure.probes import probe_image
-from ct_deploy.networks.base import Normalisation
-from ct_deploy.networks.centernet import CenterNetHead, CenterNetMaps
+from ct_deploy.networks.base import Candidates, Maps, Network, Normalisation
+from ct_deploy.networks.families.centernet import CenterNetHead
 from ct_deploy.runtime.errors import DeployError, first_line
 from ct_deploy.runtime.files import StrPath, check_output
 from ct_deploy.runtime.framing import Framing, Size
@@ -67,12 +67,12 @@ def export_module(
     return write_model(network, spec, Path(output), images, reporter)
 
 
-class _Own(CenterNetMaps):
+class _Own(Network):
     def __init__(self, module: nn.Module, head: CenterNetHead, normalisation: Normalisation) -> None:
-        super().__init__(head, normalisation)
-        self.module, self.gives_probabilities = module, False
+        super().__init__(normalisation)
+        self.module, self.head, self.gives_probabilities = module, head, False
 
-    def forward(self, images: Tensor) -> dict[str, Tensor]:
+    def forward(self, images: Tensor) -> Maps:
         found = self.module(images)
         if isinstance(found, list) and found and isinstance(found[-1], Mapping):  # a dict for each stack
             found = found[-1]
@@ -85,3 +85,6 @@ class _Own(CenterNetMaps):
             heatmap = heatmap.clamp(1e-7, 1 - 1e-7)
             heatmap = (heatmap / (1 - heatmap)).log()
         return {"heatmap": heatmap, "size": size, "offset": offset}
+
+    def decode(self, maps: Maps, top_k: int) -> Candidates:
+        return self.head.decode(maps, top_k)

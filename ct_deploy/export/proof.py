@@ -41,6 +41,8 @@ def prove(network: Network, model: Path, images: Sequence[Path], reporter: Repor
                 if not len(missing) + len(extra):
                     break
                 missing, extra = missing[partners(missing, nudged).found], extra[~partners(extra, nudged).found]
+                newcomers = nudged[~partners(nudged, expected).found]
+                missing, extra = missing[~_tied(missing, newcomers)], extra[~_tied(extra, newcomers)]
             if len(missing) + len(extra):
                 raise DeployError(
                     f"No model was written: on {image.name}, {max(len(missing), len(extra))} of {len(expected)} boxes "
@@ -62,6 +64,12 @@ def _unexplained(one: Detections, other: Detections, spec: Spec) -> Detections:
     """
     last = max([*one.scores[-1:], *other.scores[spec.top_k - 1 :], 0])
     return one[~partners(one, other).found & (one.scores > last + SCORE_TOLERANCE / 100)]
+
+
+def _tied(one: Detections, others: Detections) -> NDArray[np.bool_]:
+    """Where a level's cut falls within a plateau, such as the padding's, any of its cells is a right answer."""
+    close = np.abs(one.scores[:, None] - others.scores) <= _ROUNDING * one.scores[:, None]
+    return (close & (one.labels[:, None] == others.labels)).any(axis=1)
 
 
 def _nudged(network: Network, maps: dict[str, Tensor], spec: Spec) -> Iterator[Detections]:

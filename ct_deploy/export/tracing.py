@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,6 +27,7 @@ from ct_deploy.runtime.spec import INPUT, OUTPUTS, Spec
 # The newest that TensorRT 10.3 parses.
 OPSET = 20
 IR_VERSION = 10
+_COARSEST_STRIDE = 128
 
 PASSES = [fold_batch_norm, fold_input_scaling, read_heads_at_peaks]
 
@@ -44,8 +46,9 @@ class Whole(nn.Module):
 
 def trace(network: Network, spec: Spec) -> ir.Model:
     multiple, any_size = spec.framing.multiple, spec.any_size
+    unit = math.lcm(multiple, _COARSEST_STRIDE)
     # Sides that differ, and no map with a side of 1, or the tracer would assume as much of every input.
-    width, height = (3 * multiple, 2 * multiple) if any_size or not spec.framing.canvas else spec.framing.canvas
+    width, height = (3 * unit, 2 * unit) if any_size or not spec.framing.canvas else spec.framing.canvas
     example = torch.zeros(2, height, width, 3, dtype=torch.uint8)
     sides = {1: multiple * Dim("rows"), 2: multiple * Dim("columns")} if any_size else {}
     with quiet(), torch.no_grad():

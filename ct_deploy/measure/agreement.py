@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ct_deploy.runtime.detections import Detections, overlaps
+from ct_deploy.runtime.detections import Detections
+from ct_deploy.runtime.suppression import overlaps
 
 CONFIDENCE_FLOOR = 0.1
 DEFAULT_MIN_AGREEMENT = 92.0  # from benchmarks/agreement_limit.py

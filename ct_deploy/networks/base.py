@@ -2,11 +2,16 @@
 
 import math
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import torch
 from torch import Tensor, nn
 
 from ct_deploy.runtime.errors import DeployError
+
+Maps: TypeAlias = dict[str, Tensor]
+Candidates: TypeAlias = tuple[Tensor, Tensor, Tensor]
+"""Boxes (N, K, 4) in canvas pixels, falling scores (N, K) and int32 labels (N, K). Padding scores 0."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,15 @@ class Normalisation:
             )
         return Normalisation.of_unit(mean, std, rgb) if max(*mean, *std) < 1 else Normalisation(mean, std, rgb)
 
+    @property
+    def mean_colour(self) -> tuple[int, int, int]:
+        """Blue, green and red, in whole levels."""
+        blue, green, red = (min(max(round(level), 0), 255) for level in (self.mean[::-1] if self.rgb else self.mean))
+        return blue, green, red
+
+
+IMAGENET = Normalisation.of_unit((0.485, 0.456, 0.406), (0.229, 0.224, 0.225), rgb=True)
+
 
 class Network(nn.Module):
     """`forward` turns normalised images (N, 3, H, W) into named dense maps, and `decode` turns those into boxes."""
@@ -57,6 +71,5 @@ class Network(nn.Module):
             images = images.index_select(1, torch.tensor([2, 1, 0], device=images.device))
         return (images - self.mean) / self.std
 
-    def decode(self, maps: dict[str, Tensor], top_k: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Boxes (N, K, 4) in canvas pixels, falling scores (N, K) and int32 labels (N, K). Padding scores 0."""
+    def decode(self, maps: Maps, top_k: int) -> Candidates:
         raise NotImplementedError

@@ -17,22 +17,21 @@ class DeformableConv(DeformConv2d):  # type: ignore[misc]
 
     def forward(self, features: Tensor) -> Tensor:
         steering = self.conv_offset(features)
-        offsets, mask = steering[:, :18], steering[:, 18:].sigmoid()
-        if not torch.onnx.is_in_onnx_export():
-            return super().forward(features, offsets, mask)
-        return torch.onnx.ops.symbolic(
-            "::DeformConv",
-            (
-                features,
-                self.weight,
-                offsets,
-                self.weight.new_zeros(len(self.weight)) if self.bias is None else self.bias,
-                mask,
-            ),
-            {"kernel_shape": [3, 3], "pads": [1, 1, 1, 1]},
-            dtype=features.dtype,
-            shape=(features.shape[0], self.out_channels, *features.shape[2:]),
-        )
+        return deform(self, features, steering[:, :18], steering[:, 18:].sigmoid())
+
+
+def deform(layer: DeformConv2d, features: Tensor, offsets: Tensor, mask: Tensor | None = None) -> Tensor:
+    """Run a 3x3 layer. torchvision's operator has no ONNX form of its own."""
+    if not torch.onnx.is_in_onnx_export():
+        return DeformConv2d.forward(layer, features, offsets, mask)
+    bias = layer.weight.new_zeros(len(layer.weight)) if layer.bias is None else layer.bias
+    return torch.onnx.ops.symbolic(
+        "::DeformConv",
+        (features, layer.weight, offsets, bias, *([] if mask is None else [mask])),
+        {"kernel_shape": [3, 3], "pads": [1, 1, 1, 1]},
+        dtype=features.dtype,
+        shape=(features.shape[0], layer.out_channels, *features.shape[2:]),
+    )
 
 
 def normed(conv: nn.Module, relu: bool = True) -> nn.Sequential:

@@ -1,17 +1,23 @@
 """A network's architecture as plain values, so that our checkpoints hold no pickled module."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, TypeAlias
 
+import msgspec
 from torch import Tensor, nn
 from torchvision.ops import DeformConv2d
 
+from ct_deploy.networks.assembly import Assembly, Head
 from ct_deploy.networks.base import Normalisation
-from ct_deploy.networks.centernet import CenterNet, CenterNetHead
 from ct_deploy.networks.dla import Dla34, DlaNeck
+from ct_deploy.networks.families.centernet import CenterNetHead
+from ct_deploy.networks.families.csp import CspHead
+from ct_deploy.networks.families.densebox import DenseBoxHead
+from ct_deploy.networks.families.fcos import FcosHead
+from ct_deploy.networks.families.yolov1 import YoloHead
 from ct_deploy.networks.hourglass import Hourglass
-from ct_deploy.networks.necks import TopDownNeck, UpsamplingNeck
+from ct_deploy.networks.necks import PyramidNeck, TopDownNeck, UpsamplingNeck
 from ct_deploy.networks.resnet import ResNet
 from ct_deploy.networks.timm_backbone import TimmBackbone
 
@@ -24,7 +30,15 @@ PARTS: dict[str, type[nn.Module]] = {
     "upsampling": UpsamplingNeck,
     "dla": DlaNeck,
     "top-down": TopDownNeck,
+    "pyramid": PyramidNeck,
     "none": nn.Identity,
+}
+HEADS: dict[str, type[Head]] = {
+    "centernet": CenterNetHead,
+    "csp": CspHead,
+    "densebox": DenseBoxHead,
+    "fcos": FcosHead,
+    "yolov1": YoloHead,
 }
 
 Part: TypeAlias = tuple[str, list[Any]]
@@ -35,21 +49,24 @@ class Blueprint:
     backbone: Part
     neck: Part
     channels: int
-    head: CenterNetHead
+    head: dict[str, Any]
     normalisation: Normalisation
+    head_kind: str = "centernet"
 
     @staticmethod
-    def of(network: CenterNet) -> "Blueprint":
-        names = {kind: name for name, kind in PARTS.items()}
+    def of(network: Assembly) -> "Blueprint":
+        names = {kind: name for name, kind in (*PARTS.items(), *HEADS.items())}
         backbone, neck = (
             (names[type(part)], getattr(part, "arguments", [])) for part in (network.backbone, network.neck)
         )
-        return Blueprint(backbone, neck, network.channels, network.head, network.normalisation)
+        head = network.head
+        return Blueprint(backbone, neck, network.channels, asdict(head), network.normalisation, names[type(head)])
 
-    def construct(self) -> CenterNet:
+    def construct(self) -> Assembly:
         """The network as it was before any pruning."""
         backbone, neck = (PARTS[name](*arguments) for name, arguments in (self.backbone, self.neck))
-        return CenterNet(backbone, neck, self.channels, self.head, self.normalisation)
+        head = msgspec.convert(self.head, HEADS[self.head_kind])
+        return Assembly(backbone, neck, self.channels, head, self.normalisation)
 
 
 def fit_widths(network: nn.Module, weights: Mapping[str, Tensor]) -> None:

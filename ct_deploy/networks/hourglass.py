@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from ct_deploy.networks.blocks import conv_norm, residual
 
-LEVELS = 5
+MOST_LEVELS = 5
 
 
 class Level(nn.Module):

@@ -1,4 +1,4 @@
-"""Necks, which bring a backbone's features back up to the heads' stride."""
+"""Necks, which bring a backbone's features to the heads' strides."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -43,3 +43,25 @@ class TopDownNeck(nn.Module):
         for smooth, level in zip(self.smoothers, shallower, strict=True):
             features = smooth(level + functional.interpolate(features, scale_factor=2))
         return features
+
+
+class PyramidNeck(nn.Module):
+    """A feature pyramid: each level with those above it added in, and then two coarser ones."""
+
+    def __init__(self, widths: Sequence[int], channels: int, from_backbone: bool = False, relu: bool = True) -> None:
+        """The first coarser level reads the backbone's last or the pyramid's. `relu` comes before the second."""
+        super().__init__()
+        self.arguments, self.channels = [widths, channels, from_backbone, relu], channels
+        self.from_backbone, self.between = from_backbone, nn.ReLU() if relu else nn.Identity()
+        self.laterals = nn.ModuleList(nn.Conv2d(width, channels, 1) for width in widths)
+        self.smoothers = nn.ModuleList(nn.Conv2d(channels, channels, 3, padding=1) for _ in widths)
+        self.coarser = nn.Conv2d(widths[-1] if from_backbone else channels, channels, 3, 2, padding=1)
+        self.coarsest = nn.Conv2d(channels, channels, 3, 2, padding=1)
+
+    def forward(self, levels: list[Tensor]) -> list[Tensor]:
+        sums = [lateral(level) for lateral, level in zip(self.laterals, levels, strict=True)]
+        for index in reversed(range(len(sums) - 1)):
+            sums[index] = sums[index] + functional.interpolate(sums[index + 1], scale_factor=2)
+        pyramid = [smooth(level) for smooth, level in zip(self.smoothers, sums, strict=True)]
+        coarser = self.coarser(levels[-1] if self.from_backbone else pyramid[-1])
+        return [*pyramid, coarser, self.coarsest(self.between(coarser))]

@@ -9,17 +9,24 @@ STAGES = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 
 
 
 class ResNet(nn.Module):
-    """Gives the last stage's features, at stride 32. Its weights have torchvision's names.
+    """Gives the last stage's features, at stride 32, or a list of the last `levels` stages'.
 
-    In caffe style a bottleneck strides in its first convolution, not its second. The weights look the same.
+    Its weights have torchvision's names. In caffe style a bottleneck strides in its first convolution, not its
+    second, and the weights look the same.
     """
 
     def __init__(
-        self, depth: int, width: int = 64, stem_width: int = 64, caffe_style: bool = False, ceil_pool: bool = False
+        self,
+        depth: int,
+        width: int = 64,
+        stem_width: int = 64,
+        caffe_style: bool = False,
+        ceil_pool: bool = False,
+        levels: int = 0,
     ) -> None:
         super().__init__()
-        self.depth = depth
-        self.arguments = [depth, width, stem_width, caffe_style, ceil_pool]
+        self.depth, self.levels, self.widths = depth, levels, list[int]()
+        self.arguments = [depth, width, stem_width, caffe_style, ceil_pool, levels]
         self.conv1 = nn.Conv2d(3, stem_width, 7, stride=2, padding=3, bias=False)
         self.bn1 = nn.BatchNorm2d(stem_width)
         self.relu = nn.ReLU(inplace=True)
@@ -30,11 +37,13 @@ class ResNet(nn.Module):
             strides = [2 if stage else 1] + [1] * (count - 1)
             blocks = [self._block(block, width << stage, stride, caffe_style) for stride in strides]
             self.add_module(f"layer{stage + 1}", nn.Sequential(*blocks))
+            self.widths += [self.channels] * (stage >= 4 - levels)
 
-    def forward(self, images: Tensor) -> Tensor:
-        for layer in self.children():
-            images = layer(images)
-        return images
+    def forward(self, images: Tensor) -> Tensor | list[Tensor]:
+        stages = [self.maxpool(self.relu(self.bn1(self.conv1(images))))]
+        for stage in range(1, 5):
+            stages.append(self.get_submodule(f"layer{stage}")(stages[-1]))
+        return stages[-self.levels :] if self.levels else stages[-1]
 
     def _block(self, kind: type[BasicBlock | Bottleneck], width: int, stride: int, caffe_style: bool) -> nn.Module:
         inputs, self.channels = self.channels, width * kind.expansion

@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 from ct_deploy.runtime.errors import DeployError, listing
 from ct_deploy.runtime.framing import Placement, Size
 from ct_deploy.runtime.spec import Spec
+from ct_deploy.runtime.suppression import Suppression
 
 if TYPE_CHECKING:
     import supervision
-
-_NMS_ROWS = 256  # at a time, so that memory grows with the boxes and not with their pairs
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,15 +56,7 @@ class Detections:
         """Drop each box that overlaps a better one of its class by more than `iou`."""
         if not 0 <= iou <= 1:
             raise DeployError(f"The IoU is {iou}. Give a share from 0 to 1.")
-        if len(self) < 2:
-            return self
-        order, kept = np.argsort(-self.scores, kind="stable"), np.zeros(len(self), bool)
-        for start in range(0, len(self), _NMS_ROWS):
-            rows = order[start : start + _NMS_ROWS]
-            rivals = (overlaps(self.boxes[rows], self.boxes) > iou) & (self.labels[rows, None] == self.labels)
-            for row, its_rivals in zip(rows, rivals, strict=True):
-                kept[row] = not (its_rivals & kept).any()
-        return self[kept]
+        return self[np.sort(Suppression(iou).apply(self.boxes, self.scores, self.labels)[0])]
 
     def to_records(self) -> list[dict[str, Any]]:
         """Plain values for JSON: `box`, `score`, `label` and `name` of each detection."""
@@ -110,14 +101,17 @@ def from_outputs(
     outputs: Sequence[NDArray[Any]], placements: Sequence[Placement], spec: Spec, threshold: float = 0
 ) -> list[Detections]:
     """Turn the graph's boxes, scores and labels, K rows for each canvas, into each image's detections."""
-    threshold = max(threshold, spec.suppression.min_score) if spec.suppression else threshold
-    results = []
+    rule, results = spec.suppression, []
+    floor = rule.floor(threshold) if rule else threshold
     for boxes, scores, labels, placement in zip(*outputs, placements, strict=True):
         # Scores fall, and a row that scores 0 is padding.
-        rows = slice(np.count_nonzero(scores >= threshold if threshold > 1e-30 else scores > 0))
-        boxes = placement.to_image(boxes[rows])
-        found = Detections(boxes, scores[rows], labels[rows], spec.class_names, spec.category_ids)
-        results.append((found.nms(spec.suppression.iou) if spec.suppression else found).clipped(placement.image))
+        rows = slice(np.count_nonzero(scores >= floor if floor > 1e-30 else scores > 0))
+        boxes, scores, labels = placement.to_image(boxes[rows]), scores[rows], labels[rows]
+        if rule:
+            boxes = boxes if rule.clip_inset is None else placement.clip(boxes, rule.clip_inset)
+            kept, scores = rule.apply(boxes, scores, labels, threshold)
+            boxes, labels = boxes[kept], labels[kept]
+        results.append(Detections(boxes, scores, labels, spec.class_names, spec.category_ids).clipped(placement.image))
     return results
 
 
@@ -125,11 +119,3 @@ def labels_of(names: Sequence[str], class_names: Sequence[str]) -> list[int]:
     if unknown := [repr(name) for name in names if name not in class_names]:
         raise DeployError(f"The model has no class {listing(unknown)}. Choose from: {listing(class_names, most=20)}.")
     return [class_names.index(name) for name in names]
-
-
-def overlaps(first: NDArray[np.float32], second: NDArray[np.float32]) -> NDArray[np.float32]:
-    """The intersection over union (n, m) of boxes (n, 4) and (m, 4)."""
-    sides = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
-    shared = sides.clip(0).prod(axis=2)
-    first_area, second_area = ((boxes[:, 2:] - boxes[:, :2]).prod(axis=1) for boxes in (first, second))
-    return shared / np.maximum(first_area[:, None] + second_area - shared, np.float32(1e-12))

@@ -67,10 +67,15 @@ class Placement:
         factor = (self.image[0] / self.scaled[0], self.image[1] / self.scaled[1])
         return (boxes - np.array(self.corner * 2, np.float32)) * np.array(factor * 2, np.float32)
 
+    def clip(self, boxes: NDArray[np.float32], inset: int) -> NDArray[np.float32]:
+        """Boxes in the image's pixels, cut to it, less `inset` canvas pixels on the right and at the bottom."""
+        limits = [side * (1 - inset / scaled) for side, scaled in zip(self.image, self.scaled, strict=True)]
+        return np.minimum(np.maximum(boxes, 0), np.array(limits * 2, np.float32))
+
 
 @dataclass(frozen=True)
 class Framing:
-    """The rule that gives every image its placement: scale it, then centre it on a padded canvas."""
+    """The rule that gives every image its placement: scale it, then put it on a padded canvas."""
 
     multiple: Side = 32
     """The canvas's sides are multiples of this."""
@@ -89,6 +94,10 @@ class Framing:
     max_area: Annotated[int, Meta(ge=1, le=AREA_LIMIT)] = DEFAULT_MAX_AREA
     """Without a fixed canvas, an image is scaled down until its canvas has at most this many pixels."""
     resampler: Resampler = "linear"
+    centred: bool = True
+    """Otherwise the image goes in the top-left corner."""
+    round_down: bool = False
+    """The sides that `fit` gives, which otherwise go to the nearest pixel."""
 
     def __post_init__(self) -> None:
         if (self.resize == "none") != (self.target is None):
@@ -116,7 +125,7 @@ class Framing:
         else:
             scaled = self._capped(self._resized(image))
             canvas = self.padded(scaled)
-        corner = (canvas[0] // 2 - scaled[0] // 2, canvas[1] // 2 - scaled[1] // 2)
+        corner = (canvas[0] // 2 - scaled[0] // 2, canvas[1] // 2 - scaled[1] // 2) if self.centred else (0, 0)
         warp = None
         if self.resize == "warp" and max(image) < _WARP_LIMIT:
             factor = min(canvas[0] / image[0], canvas[1] / image[1])
@@ -137,14 +146,14 @@ class Framing:
         verb = "fitted into" if self.resize == "fit" else "stretched to"
         scaling = "not resized" if self.target is None else f"{verb} {size_text(self.target)}"
         which = "the next" if self.always_pad else "a"
-        return f"{scaling}, centred and padded to {which} multiple of {self.multiple}"
+        return f"{scaling}, {'centred and ' * self.centred}padded to {which} multiple of {self.multiple}"
 
     def _resized(self, image: Size) -> Size:
         if self.target is None:
             return image
         if self.resize == "stretch":
             return self.target
-        return _scaled(image, min(max(self.target) / max(image), min(self.target) / min(image)))
+        return _scaled(image, min(max(self.target) / max(image), min(self.target) / min(image)), self.round_down)
 
     def _fitted(self, image: Size, canvas: Size) -> Size:
         if self.resize == "stretch":
@@ -173,8 +182,9 @@ def size_text(size: Size) -> str:
     return f"{size[0]}x{size[1]}"
 
 
-def _scaled(size: Size, factor: float) -> Size:
-    return max(1, int(size[0] * factor + 0.5)), max(1, int(size[1] * factor + 0.5))
+def _scaled(size: Size, factor: float, round_down: bool = False) -> Size:
+    half = 0 if round_down else 0.5
+    return max(1, int(size[0] * factor + half)), max(1, int(size[1] * factor + half))
 
 
 def _round_up(side: int, multiple: int) -> int:

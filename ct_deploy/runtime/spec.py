@@ -10,6 +10,7 @@ from msgspec import Meta
 from ct_deploy.runtime.errors import DeployError, first_line
 from ct_deploy.runtime.files import StrPath
 from ct_deploy.runtime.framing import Framing, Placement, Size, size_text
+from ct_deploy.runtime.suppression import Suppression
 
 FORMAT_VERSION = 1
 METADATA_KEY = "ct_deploy.spec"
@@ -19,14 +20,6 @@ INPUT = "images"
 OUTPUTS = ("boxes", "scores", "labels")
 
 Precision: TypeAlias = Literal["fp32", "fp16", "int8"]
-
-
-@dataclass(frozen=True)
-class Suppression:
-    """What the family does to its candidates on the host, before they are clipped."""
-
-    iou: Annotated[float, Meta(ge=0, le=1)]
-    min_score: Annotated[float, Meta(ge=0, le=1)] = 0.0
 
 
 @dataclass(frozen=True)

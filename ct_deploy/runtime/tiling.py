@@ -8,9 +8,10 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ct_deploy.runtime.detections import Detections, overlaps
+from ct_deploy.runtime.detections import Detections
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.framing import Size, size_text
+from ct_deploy.runtime.suppression import overlaps
 
 SMALLEST_TILE = 64
 MOST_TILES = 5000

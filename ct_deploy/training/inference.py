@@ -7,14 +7,14 @@ from pathlib import Path
 import torch
 
 from ct_deploy.checkpoints.native import stored_weights
-from ct_deploy.networks.centernet import CenterNet
+from ct_deploy.networks.assembly import Assembly
 from ct_deploy.runtime.detections import Detections, from_outputs
 from ct_deploy.runtime.images import load_image
 from ct_deploy.runtime.spec import Spec
 
 
 @torch.no_grad()
-def detect_as_saved(network: CenterNet, spec: Spec, images: Iterable[Path]) -> list[Detections]:
+def detect_as_saved(network: Assembly, spec: Spec, images: Iterable[Path]) -> list[Detections]:
     """Every candidate in each image."""
     saved = copy.deepcopy(network).eval()
     saved.load_state_dict(stored_weights(network))

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ct_deploy.networks.centernet import CenterNet
+from ct_deploy.networks.assembly import Assembly
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.training.hardware import Hardware
 
@@ -19,7 +19,7 @@ _AVERAGED_SHARE = 0.03  # of the steps so far
 
 
 class Learner:
-    def __init__(self, network: CenterNet, rates: Mapping[nn.Parameter, float], hardware: Hardware) -> None:
+    def __init__(self, network: Assembly, rates: Mapping[nn.Parameter, float], hardware: Hardware) -> None:
         """`rates` has the highest learning rate of each parameter that learns."""
         self.network, self.steps = network, 0
         self.average = copy.deepcopy(network).eval().requires_grad_(False)

@@ -19,7 +19,7 @@ class TrainOptions:
     family: str | None = None
     """By default centernet, or that of `start`."""
     backbone: str | None = None
-    """One of timm's, which gets a light neck. By default, ResNet-18 with three upsampling stages."""
+    """One of timm's, which gets a light neck. By default, ResNet-18."""
     pretrained: bool = True
     start: Path | None = None
     """A checkpoint to fine-tune."""
@@ -45,8 +45,8 @@ class TrainOptions:
             raise DeployError("--config describes the checkpoint to fine-tune. Add --from CKPT, or leave it out.")
         if self.val_images and not self.val_annotations:
             raise DeployError("--val-images needs their labels. Add --val-annotations COCO.json.")
-        if self.stride not in (None, 4, 8):
-            raise DeployError(f"--stride is {self.stride}. Give 4 or 8.")
+        if self.stride not in (None, 4, 8, 16, 32):
+            raise DeployError(f"--stride is {self.stride}. Give 4, 8, 16 or 32.")
         for flag, side in ("--size", self.size), ("--crop", self.crop):
             if side is not None and not 64 <= side <= MAX_SIZE:
                 raise DeployError(f"{flag} is {side}. Give a side from 64 to {MAX_SIZE} pixels.")

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,28 +11,29 @@ from torch import Tensor, nn
 
 from ct_deploy.checkpoints.hints import Hints
 from ct_deploy.checkpoints.loader import load_checkpoint
-from ct_deploy.networks.centernet import CenterNet
+from ct_deploy.networks.assembly import Assembly
+from ct_deploy.networks.resnet import ResNet
 from ct_deploy.runtime.errors import DeployError, listing
 from ct_deploy.runtime.framing import DEFAULT_MAX_AREA, Framing
 from ct_deploy.runtime.reporter import Reporter
 from ct_deploy.runtime.spec import MAX_TOP_K, Spec
 from ct_deploy.training.examples import DataSet, Example, Objects
-from ct_deploy.training.families import Objective, family_named
+from ct_deploy.training.families import FAMILIES, Family, family_named
+from ct_deploy.training.families.objective import Objective
 from ct_deploy.training.options import TrainOptions
-from ct_deploy.training.start import new_network, output_layers, with_classes
+from ct_deploy.training.start import fits, new_network, output_layers, with_classes
 
 _LARGEST_DEFAULT_SIZE = 512
 _USUAL_CROP = 320
 _LEAST_TOP_K = 100
-# As multiples of the learning rate. Sizes are tens of cells, where the other outputs are near 1.
-_PRETRAINED_RATE, _SIZE_RATE = 0.5, 5.0
+_PRETRAINED_RATE, _FROZEN_NORM_RATE, _FASTER_RATE = 0.5, 0.1, 5.0  # as multiples of the learning rate
 
 
 @dataclass(frozen=True)
 class Setup:
-    network: CenterNet
+    network: Assembly
     spec: Spec
-    objective: Objective
+    objective: Objective[Any]
     crop: int
     rates: dict[nn.Parameter, float]
 
@@ -39,8 +41,7 @@ class Setup:
 def set_up(options: TrainOptions, data: DataSet, reporter: Reporter) -> Setup:
     # The loader's notes are about export's options. Training adapts to whatever it assumes.
     old, old_spec = load_checkpoint(options.start, Hints(config=options.config)) if options.start else (None, None)
-    family_name = options.family or (old_spec.family if old_spec else "centernet")
-    family = family_named(family_name)
+    family_name, family = _family(options.family, old, old_spec)
     usual_image = int(np.median([max(example.size) for example in data.training]))
     old_size = max(old_spec.framing.target) if old_spec and old_spec.framing.target else None
     size = options.size or old_size or max(64, min(usual_image, _LARGEST_DEFAULT_SIZE))
@@ -50,27 +51,26 @@ def set_up(options: TrainOptions, data: DataSet, reporter: Reporter) -> Setup:
     usual_side = float(np.median(boxes[:, 2:] - boxes[:, :2]))
 
     if old and old_spec:
-        network = with_classes(old, old_spec.class_names, data.class_names, usual_side)
+        network = with_classes(old, family, old_spec.class_names, data.class_names, usual_side)
         framing = replace(framing, multiple=old_spec.framing.multiple)
-        kept = listing([name for name in data.class_names if name in old_spec.class_names]) or "none"
+        known = old_spec.class_names if type(network.head) is type(old.head) else ()
+        kept = listing([name for name in data.class_names if name in known]) or "none"
         reporter.note(f"Fine-tuning {options.start}. Classes that it knows by name: {kept}")
     else:
-        network = new_network(options, len(data.class_names), usual_side, reporter)
-    mean = network.normalisation.mean
-    blue, green, red = (min(max(round(level), 0), 255) for level in (mean[::-1] if network.normalisation.rgb else mean))
-    framing = replace(framing, pad_colour=(blue, green, red))
+        network = new_network(options, family, len(data.class_names), usual_side, reporter)
+    framing = replace(framing, pad_colour=network.normalisation.mean_colour)
     crop = _crop(options, framing, size, boxes)
     width, height = np.max([framing.place(example.size).canvas for example in data.training], axis=0).tolist()
-    top_k = min(math.ceil(max(len(one.boxes) for one in objects) / _LEAST_TOP_K) * _LEAST_TOP_K, MAX_TOP_K)
+    most = math.ceil(max(len(one.boxes) for one in objects) / _LEAST_TOP_K) * _LEAST_TOP_K
     objective = family(network.head)
     spec = Spec(
         family_name,
         data.class_names,
         framing,
-        top_k,
+        min(most * family.candidates_per_object, MAX_TOP_K),
         data.category_ids,
         training_size=(width, height),
-        suppression=objective.suppression,
+        suppression=family.suppression and replace(family.suppression, most=most),
     )
 
     reporter.note(
@@ -79,10 +79,20 @@ def set_up(options: TrainOptions, data: DataSet, reporter: Reporter) -> Setup:
     )
     clashes = sum(map(objective.clashes, objects))
     reporter.note(
-        f"{clashes} objects ({clashes / len(boxes):.1%}) share their centre cell with another, so cannot be learned."
+        f"{clashes} objects ({clashes / len(boxes):.1%}) {family.clash}, so cannot be learned."
         + " A larger --size separates more of them." * (clashes > 0.01 * len(boxes))
     )
-    return Setup(network, spec, objective, crop, _rates(network, options, framing.multiple))
+    return Setup(network, spec, objective, crop, _rates(network, family, options, framing.multiple))
+
+
+def _family(asked: str | None, old: Assembly | None, old_spec: Spec | None) -> tuple[str, Family]:
+    """By default the checkpoint's own if it can be trained, or else the first that fits its body."""
+    fitting = [name for name, family in FAMILIES.items() if old is None or fits(family, old)]
+    name = asked or (old_spec.family if old_spec and old_spec.family in fitting else fitting[0])
+    family = family_named(name)
+    if name not in fitting:
+        raise DeployError(f"The head of {name} does not fit this checkpoint's neck. Choose from: {', '.join(fitting)}.")
+    return name, family
 
 
 def _crop(options: TrainOptions, framing: Framing, size: int, boxes: NDArray[np.float32]) -> int:
@@ -103,18 +113,25 @@ def _as_tested(example: Example, framing: Framing) -> Objects:
     return replace(objects, boxes=objects.boxes * (factor * 2) + placement.corner * 2)
 
 
-def _rates(network: CenterNet, options: TrainOptions, side: int) -> dict[nn.Parameter, float]:
+def _rates(network: Assembly, family: Family, options: TrainOptions, side: int) -> dict[nn.Parameter, float]:
     factors = dict.fromkeys(network.parameters(), 1.0)
-    factors |= dict.fromkeys(output_layers(network)["size"].parameters(), _SIZE_RATE)
+    for name in family.faster_outputs:
+        factors |= dict.fromkeys(output_layers(network)[name].parameters(), _FASTER_RATE)
     if options.pretrained:
-        factors |= dict.fromkeys(network.backbone.parameters(), _PRETRAINED_RATE)
+        rate = _FROZEN_NORM_RATE if has_frozen_norms(network) else _PRETRAINED_RATE
+        factors |= dict.fromkeys(network.backbone.parameters(), rate)
         for parameter in stem_parameters(network, side):  # they have little to learn, and the dearest gradients
             factors.pop(parameter, None)
     return {parameter: factor * options.learning_rate for parameter, factor in factors.items()}
 
 
+def has_frozen_norms(network: Assembly) -> bool:
+    """Frameworks never update the statistics of a ResNet under a pyramid, and Detectron's weights hold no real ones."""
+    return isinstance(network.backbone, ResNet) and len(network.head.strides) > 1
+
+
 @torch.no_grad()
-def stem_parameters(network: CenterNet, side: int) -> list[nn.Parameter]:
+def stem_parameters(network: Assembly, side: int) -> list[nn.Parameter]:
     """Those of the layers that write maps at stride 1 or 2."""
     found: list[nn.Parameter] = []
 

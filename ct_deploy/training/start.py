@@ -9,49 +9,45 @@ import torch
 from torch import nn
 
 from ct_deploy.export.tracing import quiet
-from ct_deploy.networks.base import Normalisation
-from ct_deploy.networks.centernet import CenterNet, CenterNetHead
-from ct_deploy.networks.necks import TopDownNeck, UpsamplingNeck
+from ct_deploy.networks.assembly import Assembly
+from ct_deploy.networks.base import IMAGENET, Normalisation
+from ct_deploy.networks.necks import UpsamplingNeck
 from ct_deploy.networks.resnet import ResNet
 from ct_deploy.networks.timm_backbone import TimmBackbone
 from ct_deploy.runtime.errors import DeployError, first_line
 from ct_deploy.runtime.reporter import Reporter
+from ct_deploy.training.families import Family
 from ct_deploy.training.options import TrainOptions
 
-_DEFAULT_WEIGHTS = "resnet18.tv_in1k"  # torchvision's, which MMDetection starts from
-_IMAGENET = Normalisation.of_unit((0.485, 0.456, 0.406), (0.229, 0.224, 0.225), rgb=True)
-_PRIOR_SCORE = 0.02
-_LIGHT_NECK_WIDTH = 64
+_RESNET_WEIGHTS = "resnet18.tv_in1k"  # torchvision's, which MMDetection starts from
 
 
-def new_network(options: TrainOptions, classes: int, usual_side: float, reporter: Reporter) -> CenterNet:
+def new_network(options: TrainOptions, family: Family, classes: int, usual_side: float, reporter: Reporter) -> Assembly:
     """`usual_side` is that of the usual object, in canvas pixels."""
-    head = CenterNetHead(classes, stride=options.stride or 4)
-    weights = (options.backbone or _DEFAULT_WEIGHTS) if options.pretrained else None
-    if options.backbone:
-        timm_backbone = TimmBackbone(options.backbone.removeprefix("timm/").split(".")[0], head.stride)
-        neck = TopDownNeck(timm_backbone.widths, _LIGHT_NECK_WIDTH)
-        network = CenterNet(timm_backbone, neck, neck.channels, replace(head, batch_norm=True), _IMAGENET)
+    head = replace(family.new_head, classes=classes, stride=options.stride or family.new_head.stride)
+    if name := options.backbone or family.backbone:
+        backbone = TimmBackbone(name.removeprefix("timm/").split(".")[0], head.stride)
+        network = Assembly(backbone, family.neck(backbone.widths), head.width, replace(head, batch_norm=True), IMAGENET)
     else:
         resnet = ResNet(18)
         upsampling = UpsamplingNeck(resnet.channels, [256, 128, 64][: 5 - int(math.log2(head.stride))])
-        network = CenterNet(resnet, upsampling, upsampling.channels, head, _IMAGENET)
+        network = Assembly(resnet, upsampling, upsampling.channels, head, IMAGENET)
         _initialise_body(network)
-    _initialise_heads(network, usual_side)
-    if weights:
-        with reporter.step(f"Loading the pretrained {weights}"):
-            _load_pretrained(network, weights.removeprefix("timm/"))
+    _initialise_outputs(network, family, usual_side)
+    if options.pretrained:
+        with reporter.step(f"Loading the pretrained {name or _RESNET_WEIGHTS}"):
+            _load_pretrained(network, (name or _RESNET_WEIGHTS).removeprefix("timm/"))
     return network
 
 
-def output_layers(network: CenterNet) -> dict[str, nn.Conv2d]:
+def output_layers(network: Assembly) -> dict[str, nn.Conv2d]:
     return {
-        name: [layer for layer in head.modules() if isinstance(layer, nn.Conv2d)][-1]
-        for name, head in network.heads.items()
+        name: [layer for layer in network.heads[name].modules() if isinstance(layer, nn.Conv2d)][-1]
+        for name in network.head.outputs()
     }
 
 
-def _load_pretrained(network: CenterNet, name: str) -> None:
+def _load_pretrained(network: Assembly, name: str) -> None:
     import timm
 
     ours = getattr(network.backbone, "body", network.backbone)
@@ -69,7 +65,7 @@ def _load_pretrained(network: CenterNet, name: str) -> None:
 
 
 @torch.no_grad()
-def _initialise_body(network: CenterNet) -> None:
+def _initialise_body(network: Assembly) -> None:
     """Residual blocks start as the identity, and transposed convolutions as bilinear upsampling."""
     ramp = torch.tensor([0.25, 0.75, 0.75, 0.25])
     for name, layer in network.named_modules():
@@ -80,34 +76,39 @@ def _initialise_body(network: CenterNet) -> None:
 
 
 @torch.no_grad()
-def _initialise_heads(network: CenterNet, usual_side: float) -> None:
-    """Each starts at the usual answer, which spares the first hundreds of steps."""
-    usual = {"heatmap": -math.log(1 / _PRIOR_SCORE - 1), "size": usual_side / network.head.stride, "offset": 0.5}
+def _initialise_outputs(network: Assembly, family: Family, usual_side: float) -> None:
+    usual = family(network.head).usual_outputs(usual_side)
     for name, layer in output_layers(network).items():
-        assert layer.bias is not None
-        layer.weight.normal_(std=0.01)
-        layer.bias.fill_(usual[name])
+        layer.out_channels = network.head.outputs()[name]
+        layer.weight = nn.Parameter(torch.empty(layer.out_channels, *layer.weight.shape[1:]).normal_(std=0.01))
+        layer.bias = nn.Parameter(torch.zeros(layer.out_channels) + torch.tensor(usual[name]))
 
 
-def with_classes(old: CenterNet, old_names: Sequence[str], names: Sequence[str], usual_side: float) -> CenterNet:
-    """The same network, with one size and offset for all classes. A class that keeps its name keeps its weights."""
-    old_last, known = output_layers(old), {name: row for row, name in enumerate(old_names)}
-    network = copy.deepcopy(old).requires_grad_()
-    network.head = replace(
-        old.head, classes=len(names), has_offset=True, size_per_class=False, one_class_per_cell=False
-    )
-    if "offset" not in network.heads:
-        network.heads["offset"] = copy.deepcopy(network.heads["size"])
-    for name, layer in output_layers(network).items():
-        layer.out_channels = len(names) if name == "heatmap" else 2
-        layer.weight = nn.Parameter(torch.empty(layer.out_channels, *layer.weight.shape[1:]))
-        layer.bias = nn.Parameter(torch.empty(layer.out_channels))
-    _initialise_heads(network, usual_side)
-    for name, layer in output_layers(network).items():
+def fits(family: Family, network: Assembly) -> bool:
+    """Whether the family's head reads what the network's neck gives: one map, or a pyramid."""
+    return replace(family.new_head, stride=network.head.stride).strides == network.head.strides
+
+
+def with_classes(
+    old: Assembly, family: Family, old_names: Sequence[str], names: Sequence[str], usual_side: float
+) -> Assembly:
+    """The same body. If the head is the family's, it stays too, and a class that keeps its name keeps its weights."""
+    same_head = type(old.head) is type(family.new_head)
+    if same_head:
+        head = family(old.head).for_fine_tuning(len(names))
+    else:
+        head = replace(family.new_head, classes=len(names), stride=old.head.stride, batch_norm=True)
+    network = Assembly(old.backbone, old.neck, old.channels, head, old.normalisation).requires_grad_()
+    if same_head:
+        network.heads.update(copy.deepcopy(old.heads).requires_grad_())
+    _initialise_outputs(network, family, usual_side)
+    known = {name: row for row, name in enumerate(old_names)}
+    for name, theirs in output_layers(old).items() if same_head else ():
+        ours = output_layers(network)[name]
         if name == "heatmap":
             rows = {row: known[name] for row, name in enumerate(names) if name in known}
         else:
-            rows = {0: 0, 1: 1} if name in old_last and len(old_last[name].weight) == 2 else {}
-        for key, tensor in layer.state_dict().items() if rows else ():
-            tensor[list(rows)] = old_last[name].state_dict()[key][list(rows.values())]
+            rows = {row: row for row in range(len(ours.weight)) if len(ours.weight) == len(theirs.weight)}
+        for key, tensor in ours.state_dict().items() if rows else ():
+            tensor[list(rows)] = theirs.state_dict()[key][list(rows.values())]
     return network

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,14 +18,14 @@ from ct_deploy.runtime.reporter import SILENT, Reporter
 from ct_deploy.runtime.spec import Spec
 from ct_deploy.training.batches import Batch, Batches
 from ct_deploy.training.examples import DataSet, read_data_set
-from ct_deploy.training.families import Objective
+from ct_deploy.training.families.objective import Objective
 from ct_deploy.training.hardware import Hardware, hardware_for
 from ct_deploy.training.history import Epoch, best_of, plot, progress_line
 from ct_deploy.training.inference import detect_as_saved
 from ct_deploy.training.learner import Learner
 from ct_deploy.training.options import TrainOptions
 from ct_deploy.training.resuming import RunState
-from ct_deploy.training.setup import set_up
+from ct_deploy.training.setup import has_frozen_norms, set_up
 
 _VALIDATIONS = 10  # in a run: on a small set, one takes nearly as long as an epoch
 
@@ -71,7 +72,7 @@ def plot_path(output: Path) -> Path:
 @dataclass(frozen=True)
 class _Run:
     learner: Learner
-    objective: Objective
+    objective: Objective[Any]
     hardware: Hardware
     per_epoch: int
     epochs: int
@@ -83,6 +84,7 @@ class _Run:
 
     def learn(self, number: int, stream: Iterator[Batch]) -> Epoch:
         network, device = self.learner.network.train(), self.hardware.device
+        network.backbone.train(not has_frozen_norms(network))
         totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=device))
         waiting, asked = 0.0, time.perf_counter()
         for crops, targets in self.reporter.track(islice(stream, self.per_epoch), "Training", self.per_epoch):

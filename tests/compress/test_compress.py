@@ -11,6 +11,7 @@ import torch
 
 from ct_deploy.compress import distilling, sizing
 from ct_deploy.compress.pruning import _multiplications
+from tests.support.relatives import write_checkpoint
 
 
 @pytest.fixture
@@ -64,3 +65,8 @@ def test_one_noisy_timing_does_not_make_it_prune_far_too_much(goal, first_readin
     while (share := sizing._next_share(speeds, goal)) is not None:
         speeds[share] = (1 if speeds else first_reading) / (0.18 + 0.82 * share)
     assert goal <= speeds[max(share for share, speed in speeds.items() if speed >= goal)] < 1.09 * goal
+
+
+def test_another_family_is_refused(made, command, tmp_path):
+    arguments = write_checkpoint("csp", tmp_path / "m.pth"), "--calib", made / "calib", "-o", "small.pth"
+    assert "takes CenterNet" in command("compress", *arguments, status=1).error

@@ -9,8 +9,9 @@ from ct_deploy.checkpoints.xingyizhou import COCO_COLOURS
 from ct_deploy.compress.chains import cut, find_chains, outputs_first
 from ct_deploy.compress.distilling import map_losses
 from ct_deploy.compress.ranking import rank_channels
-from ct_deploy.networks.centernet import CenterNet, CenterNetHead
+from ct_deploy.networks.assembly import Assembly
 from ct_deploy.networks.dla import Dla34, DlaNeck
+from ct_deploy.networks.families.centernet import CenterNetHead
 from ct_deploy.networks.hourglass import Hourglass
 from ct_deploy.networks.necks import TopDownNeck, UpsamplingNeck
 from ct_deploy.networks.resnet import ResNet
@@ -29,7 +30,7 @@ BODIES = {
 
 def network_of(body):
     torch.manual_seed(0)
-    return CenterNet(*BODIES[body](), 8, CenterNetHead(3, 8), COCO_COLOURS).eval().requires_grad_(False)
+    return Assembly(*BODIES[body](), 8, CenterNetHead(3, 8), COCO_COLOURS).eval().requires_grad_(False)
 
 
 def test_the_chains_of_resnet_18():

@@ -16,8 +16,9 @@ from ct_deploy.checkpoints.weights import renamed
 from ct_deploy.export.exporter import export
 from ct_deploy.export.own_module import export_module
 from ct_deploy.measure.probes import probe_image
-from ct_deploy.networks.centernet import CenterNet, CenterNetHead
+from ct_deploy.networks.assembly import Assembly
 from ct_deploy.networks.dla import Dla34, DlaNeck
+from ct_deploy.networks.families.centernet import CenterNetHead
 from ct_deploy.networks.hourglass import Hourglass
 from ct_deploy.runtime.artifacts import read_spec
 from tests.support.dialects import Bubbliiiing, Xingyizhou, settled
@@ -79,7 +80,7 @@ def test_other_widths_of_dla_and_hourglass_are_read_from_the_weights(tmp_path, n
     else:
         backbone, mark = Dla34(2), "dla_up"
         neck = DlaNeck(backbone.widths, deformable=name == "dla_34")
-    ours = CenterNet(backbone, neck, 6 if mark == "kps" else 8, CenterNetHead(5, 12), xingyizhou.COCO_COLOURS).eval()
+    ours = Assembly(backbone, neck, 6 if mark == "kps" else 8, CenterNetHead(5, 12), xingyizhou.COCO_COLOURS).eval()
     renames = xingyizhou.RENAMES[name]
     state = {renamed(key, renames): value for key, value in ours.state_dict().items()}
     if name == "hourglass":

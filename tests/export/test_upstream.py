@@ -11,12 +11,14 @@ import pytest
 from ct_deploy import Detector
 from ct_deploy.build.builder import build
 from ct_deploy.build.options import BuildOptions
+from ct_deploy.checkpoints.hints import Hints
 from ct_deploy.export.exporter import export
 from ct_deploy.measure.evaluation import evaluate
 from ct_deploy.runtime.artifacts import read_spec
 from ct_deploy.runtime.framing import size_of
 from ct_deploy.runtime.images import load_image
 from tests.support.helpers import assert_matches_upstream
+from tests.support.unexported import detect_in_pytorch
 
 CASES = [
     "mmdet_centernet_r18",
@@ -29,25 +31,33 @@ CASES += [
     f"xingyizhou_{name}"
     for name in ("res_18", "res_50", "resdcn_18", "resdcn_18_pascal", "resdcn_101", "dla_34", "dlav0_34", "hourglass")
 ]
+CASES += [f"mmdet_{name}" for name in ("fcos_r50_caffe", "fcos_r50_normbbox", "fovea_r50", "fsaf_r50")]
+CASES += ["torchvision_fcos_r50", "mmdet_cornernet_hourglass104", "mmdet_centripetalnet_hourglass104", "extremenet"]
+# Tracing takes up to minutes, so CI exports these, and compares the others before that step.
+EXPORTED = {"mmdet_centernet_r18_dcnv2", "xingyizhou_dla_34", "bubbliiiing_resnet50_voc", "torchvision_fcos_r50"}
+EVERY_BUILD = bool(os.environ.get("CT_DEPLOY_TEST_EVERY_BUILD"))
 
 
-def assert_all_match(model, expected, folder):
-    with Detector(model) as detector:
-        for name, theirs in expected.get(
-            "uint8_canvas", expected.get(f"opencv{cv2.__version__[0]}", expected["images"])
-        ).items():
-            image = load_image(folder / name)
-            assert_matches_upstream(detector.detect(image, threshold=0), theirs, size_of(image))
+def assert_all_match(model, expected, folder, hints=None, floor=0):
+    lists = expected.get("uint8_canvas", expected.get(f"opencv{cv2.__version__[0]}", expected["images"]))
+    images = [load_image(folder / name) for name in lists]
+    found = Detector(model).detect(images, 0) if model.suffix == ".onnx" else detect_in_pytorch(model, images, hints)
+    for image, ours, theirs in zip(images, found, lists.values(), strict=True):
+        assert_matches_upstream(ours, theirs, size_of(image), floor)
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_conformance_case(outside_data, tmp_path, case):
-    kit = outside_data / "conformance"
-    subprocess.run([sys.executable, kit / "checkpoint.py", kit / "cases" / case, tmp_path / "m.pth"], check=True)
-    model = export(tmp_path / "m.pth", tmp_path / "m.onnx")
-    assert_all_match(model, json.loads((kit / "cases" / case / "expected.json").read_text()), kit / "images")
-    assert read_spec(model).class_names[-1] in ("toothbrush", "tvmonitor")
-    if os.environ.get("CT_DEPLOY_TEST_EVERY_BUILD"):  # seeded weights say nothing about accuracy, so no limit
+    kit, model = outside_data / "conformance", tmp_path / "m.pth"
+    subprocess.run([sys.executable, kit / "checkpoint.py", kit / "cases" / case, model], check=True)
+    if case in EXPORTED or EVERY_BUILD:
+        model = export(model, tmp_path / "m.onnx")
+        assert read_spec(model).class_names[-1] in ("toothbrush", "tvmonitor")
+    floor = 0.1 * (case == "extremenet")  # below it, upstream's lists hold stale repeats
+    assert_all_match(
+        model, json.loads((kit / "cases" / case / "expected.json").read_text()), kit / "images", None, floor
+    )
+    if EVERY_BUILD:  # seeded weights say nothing about accuracy, so no limit
         pictures = {"calib": outside_data / "data/formats/misc", "size": (128, 128), "min_agreement": 0}
         for engine, precision in ("trt", "fp16"), ("trt", "int8"), ("ort", "int8"):
             options = BuildOptions(engine, precision, **pictures)
@@ -61,7 +71,7 @@ def test_keep_res(outside_data, tmp_path):
     case = kit / "cases/xingyizhou_res_18"
     subprocess.run([sys.executable, kit / "checkpoint.py", case, tmp_path / "m.pth"], check=True)
     expected = {"images": json.loads((case / "expected.json").read_text())["keep_res"]}
-    assert_all_match(export(tmp_path / "m.pth", tmp_path / "m.onnx", keep_res=True), expected, kit / "images")
+    assert_all_match(tmp_path / "m.pth", expected, kit / "images", Hints(keep_res=True))
 
 
 @pytest.mark.parametrize("name", ["bccd", "people"])

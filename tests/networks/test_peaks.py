@@ -22,7 +22,7 @@ def peaks_by_loops(heat, window):
 def test_peaks_equal_those_of_plain_loops_on_maps_full_of_ties(seed, window):
     torch.manual_seed(seed)
     heat = torch.randint(-6, 3, (2, 1 + seed % 3, 5, 4 + seed)).float()
-    scores, cells, labels = top_peaks(heat, 200, window, fewest_cells=20)
+    scores, cells, labels = top_peaks(heat, 200, window, stride=8)
     for image in range(2):
         kept = scores[image] > 0
         found = list(zip(cells[image, kept].tolist(), labels[image, kept].tolist(), strict=True))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ct_deploy import DeployError, draw
-from ct_deploy.runtime.detections import overlaps
+from ct_deploy.runtime.suppression import overlaps
 from tests.support.helpers import detections
 
 FOUND = detections([[10, 20, 40, 60], [0, 0, 8, 8]], [0.75, 0.5], [1, 0])

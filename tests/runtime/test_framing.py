@@ -9,7 +9,8 @@ from ct_deploy.runtime.framing import Framing
 MMDET = Framing(always_pad=True)
 FIT = Framing(resize="fit", target=(383, 383), always_pad=True)
 STRETCH = Framing(resize="stretch", target=(320, 200))
-RULES = [MMDET, FIT, STRETCH, *(rule.on_canvas((512, 288)) for rule in (MMDET, FIT, STRETCH))]
+TOP_LEFT = Framing(resize="fit", target=(1333, 800), centred=False, round_down=True)
+RULES = [MMDET, FIT, STRETCH, TOP_LEFT, *(rule.on_canvas((512, 288)) for rule in (MMDET, FIT, STRETCH))]
 
 
 @pytest.mark.parametrize(
@@ -22,6 +23,7 @@ RULES = [MMDET, FIT, STRETCH, *(rule.on_canvas((512, 288)) for rule in (MMDET, F
         (Framing(), (320, 240), (320, 240), (320, 256), (0, 8)),
         (FIT, (512, 342), (383, 256), (384, 288), (1, 16)),
         (Framing(resize="fit", target=(600, 300)), (100, 400), (150, 600), (160, 608), (5, 4)),
+        (TOP_LEFT, (225, 300), (800, 1066), (800, 1088), (0, 0)),
         (STRETCH, (50, 900), (320, 200), (320, 224), (0, 12)),
         (MMDET.on_canvas((512, 288)), (1920, 1080), (512, 288), (512, 288), (0, 0)),
         (MMDET.on_canvas((512, 288)), (100, 50), (100, 50), (512, 288), (206, 119)),

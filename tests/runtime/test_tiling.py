@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from ct_deploy import Detector
-from ct_deploy.runtime.detections import overlaps
+from ct_deploy.runtime.suppression import overlaps
 from ct_deploy.runtime.tiling import merge, tiles
 from tests.support.helpers import assert_same, detections
 

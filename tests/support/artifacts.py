@@ -13,8 +13,9 @@ from ct_deploy.build.graph import serialised
 from ct_deploy.build.options import BuildOptions
 from ct_deploy.export.exporter import export
 from ct_deploy.export.tracing import trace
+from ct_deploy.networks.assembly import Assembly
 from ct_deploy.networks.base import Normalisation
-from ct_deploy.networks.centernet import CenterNet, CenterNetHead
+from ct_deploy.networks.families.centernet import CenterNetHead
 from ct_deploy.runtime.framing import Framing
 from ct_deploy.runtime.spec import Spec
 from examples import toy_checkpoint
@@ -28,7 +29,7 @@ def lamp_network(classes):
     """
     backbone = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 4, stride=4, bias=False), torch.nn.ReLU())
     raw = Normalisation((0, 0, 0), (1, 1, 1), rgb=False)
-    network = CenterNet(backbone, torch.nn.Identity(), 4, CenterNetHead(classes, width=4), raw)
+    network = Assembly(backbone, torch.nn.Identity(), 4, CenterNetHead(classes, width=4), raw)
     for parameter in network.parameters():
         parameter.zero_()
     heat = network.heads["heatmap"]

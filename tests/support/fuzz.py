@@ -26,6 +26,7 @@ from ct_deploy.measure.probes import probe_image
 from ct_deploy.runtime.artifacts import read_spec
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.spec import Spec
+from tests.support.relatives import write_checkpoint
 
 SECONDS = 20
 HEADROOM_BYTES = 1 << 30
@@ -86,6 +87,16 @@ def targets(made, scratch):
     small = {"state_dict": {"a.weight": torch.zeros(2, 2)}, "meta": {"epoch": 1}}
     archive, legacy = saved(small), saved(small, _use_new_zipfile_serialization=False)
 
+    fcos = torch.load(write_checkpoint("fcos", scratch / "fcos.pth"))
+    corners = torch.load(write_checkpoint("centripetalnet", scratch / "corners.pth"))
+    native.write(*load_checkpoint(scratch / "fcos.pth"), scratch / "our-fcos.pth")
+    our_fcos = read_container(scratch / "our-fcos.pth")
+
+    def relative(dice):
+        container = dice.choice([fcos, corners])
+        config = {"meta": {"cfg": swap_token(container["meta"]["cfg"], dice, "python")}}
+        return saved(dice.choice([container | config, swap_value(container, dice), swap_value(our_fcos, dice)]))
+
     def with_config(path):
         return load_checkpoint(made / "toy.pth", Hints(config=path))
 
@@ -103,6 +114,7 @@ def targets(made, scratch):
         "pickle": (5, lambda dice: with_damaged_pickle(archive, dice), load_checkpoint),
         "legacy pickle": (10, lambda dice: flip_bytes(legacy, dice), load_checkpoint),
         "their container": (1, lambda dice: saved(swap_value(theirs, dice)), load_checkpoint),
+        "other families": (3, relative, load_checkpoint),
         "our container": (2, lambda dice: saved(swap_value(ours, dice)), load_checkpoint),
     }
 

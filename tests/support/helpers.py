@@ -25,10 +25,10 @@ def assert_same(found, expected, pixels=1e-3):
     np.testing.assert_allclose(found.scores, expected.scores, atol=1e-5)
 
 
-def assert_matches_upstream(found, expected, size):
+def assert_matches_upstream(found, expected, size, floor=0):
     """The same set after clipping, within 0.1 px and 0.001, but for ties with the last of a full list."""
     theirs = detections(expected["boxes"], expected["scores"], expected["labels"], found.class_names)
-    cut = theirs.scores[-1] + 0.001 if len(theirs) == 100 else 0
+    cut = max(theirs.scores[-1] + 0.001 if len(theirs) == 100 else 0, floor)
     theirs = theirs.clipped(size)
     assert (theirs.scores > cut).any(), "a comparison of nothing"
     for one, other in (found, theirs), (theirs, found):

@@ -5,7 +5,7 @@ from skimage import data
 
 from ct_deploy import detect
 from ct_deploy.checkpoints.loader import load_checkpoint
-from ct_deploy.runtime.detections import overlaps
+from ct_deploy.runtime.suppression import overlaps
 from ct_deploy.training.inference import detect_as_saved
 from tests.support.helpers import ROOT, detections
 

@@ -13,17 +13,20 @@ from ct_deploy import DeployError
 from ct_deploy.checkpoints import native
 from ct_deploy.checkpoints.loader import load_checkpoint
 from ct_deploy.checkpoints.xingyizhou import COCO_COLOURS
-from ct_deploy.networks.centernet import CenterNet, CenterNetHead
+from ct_deploy.networks.assembly import Assembly
 from ct_deploy.networks.dla import Dla34, DlaNeck
+from ct_deploy.networks.families.centernet import CenterNetHead
 from ct_deploy.networks.hourglass import Hourglass
 from ct_deploy.networks.necks import UpsamplingNeck
 from ct_deploy.networks.resnet import ResNet
 from ct_deploy.runtime.framing import Framing
 from ct_deploy.runtime.reporter import SILENT, Reporter
 from ct_deploy.runtime.spec import Spec
+from ct_deploy.training.families import FAMILIES
 from ct_deploy.training.options import TrainOptions
 from ct_deploy.training.start import new_network, output_layers, with_classes
 from ct_deploy.training.trainer import train
+from tests.support.relatives import write_checkpoint
 
 SMALL = "mobilenetv4_conv_small_050"
 
@@ -98,9 +101,41 @@ def test_the_default_network_learns(options, tmp_path):
     assert (network.backbone.depth, len(network.neck), network.head.stride, spec.category_ids) == (18, 6, 4, (1, 2, 3))
 
 
+@pytest.mark.parametrize("family", ["csp", "densebox", "fcos", "yolov1"])
+def test_the_other_families_learn(options, tmp_path, family):
+    choices = {"start": None, "backbone": SMALL, "pretrained": False, "size": 96, "crop": None}
+    stride = 16 if family == "yolov1" else 8
+    history = train(
+        tmp_path / "m.pth", replace(options, family=family, stride=stride, epochs=20, learning_rate=0.002, **choices)
+    )
+    assert history[-1].ap50 > 35
+    assert load_checkpoint(tmp_path / "m.pth")[1].family == family
+
+
+@pytest.mark.parametrize(
+    ("start", "asked", "family"),
+    [
+        ("foveabox", None, "fcos"),
+        ("cornernet", None, "centernet"),
+        ("csp", None, "csp"),
+        ("csp", "densebox", "densebox"),
+    ],
+)
+def test_fine_tuning_takes_a_family_that_fits_the_body(options, tmp_path, start, asked, family):
+    options = replace(options, start=write_checkpoint(start, tmp_path / "old.pth"), size=64, crop=None, epochs=1)
+    train(tmp_path / "m.pth", replace(options, family=asked, learning_rate=1e-5))
+    (old, _), (new, spec) = load_checkpoint(options.start), load_checkpoint(tmp_path / "m.pth")
+    assert (spec.family, new.head.classes) == (family, 3)
+    torch.testing.assert_close(list(new.backbone.parameters()), list(old.backbone.parameters()), atol=0.01, rtol=0)
+    kept = all(map(torch.allclose, new.backbone.buffers(), old.backbone.buffers()))
+    assert kept == (family == "fcos")
+
+
 def test_fine_tuning_keeps_the_classes_that_keep_their_name(made):
     old = load_checkpoint(made / "toy.pth")[0]
-    new = with_classes(old, ["disc", "square", "triangle"], ["triangle", "star", "disc", "ring"], 30)
+    new = with_classes(
+        old, FAMILIES["centernet"], ["disc", "square", "triangle"], ["triangle", "star", "disc", "ring"], 30
+    )
     before, after = (output_layers(network)["heatmap"].weight for network in (old, new))
     assert torch.equal(after[[0, 2]], before[[2, 0]])
     assert not torch.equal(after[1], before[1])
@@ -115,7 +150,7 @@ def test_backbones_start_from_the_hubs_weights(options, tmp_path, monkeypatch, b
     monkeypatch.setattr(
         timm, "create_model", lambda *given, **named: create(*given, **named, pretrained_cfg_overlay=hub)
     )
-    network = new_network(replace(options, start=None, backbone=backbone), 1, 30, SILENT)
+    network = new_network(replace(options, start=None, backbone=backbone), FAMILIES["centernet"], 1, 30, SILENT)
     assert all(
         torch.equal(value, weights[key.removeprefix("body.")]) for key, value in network.backbone.state_dict().items()
     )
@@ -128,6 +163,7 @@ def test_backbones_start_from_the_hubs_weights(options, tmp_path, monkeypatch, b
         ({"family": "yolo9"}, "Choose from"),
         ({"start": None, "backbone": "hf-hub:someone/model"}, "no network named"),
         ({"start": None, "backbone": "vit_tiny_patch16_224"}, "cannot be a backbone"),
+        ({"family": "fcos"}, "does not fit"),
         ({"crop": 100}, "Give 128"),
         ({"device": "cuda:99"}, "sees no GPU"),
     ],
@@ -157,7 +193,7 @@ def test_every_body_that_we_read_can_be_fine_tuned_and_read_again(made, options,
     head = CenterNetHead(5, width=0 if body == "resdcn" else 4, has_offset=False, size_per_class=True)
     framing = Framing(128 if body == "hourglass" else 32, "fit", (64, 64))
     native.write(
-        CenterNet(*parts, 8, head, COCO_COLOURS),
+        Assembly(*parts, 8, head, COCO_COLOURS),
         Spec("centernet-iou", tuple("abcde"), framing, 50),
         tmp_path / "old.pth",
     )

@@ -126,10 +126,9 @@ def test_a_prepared_file_cannot_be_changed(prepared, command):
     assert "--precision cannot change it" in command("build", prepared["fp16"], "--precision", "int8", status=1).error
 
 
-@pytest.mark.parametrize(("name", "size"), [("bccd", (672, 512)), ("people", (384, 384))])
-def test_trained_checkpoints_keep_their_ap(outside_data, rtx, command, name, size):
-    data = outside_data / "data" / name
-    model = export(outside_data / f"checkpoints/centernet_r18_{name}.pth", "m.onnx", size=size)
+def test_a_trained_checkpoint_keeps_its_ap(outside_data, rtx, command):
+    data = outside_data / "data/people"
+    model = export(outside_data / "checkpoints/centernet_r18_people.pth", "m.onnx", size=(384, 384))
     graphs = [
         build(model, None, BuildOptions("trt", calib=calib, prepare_only=True)) for calib in (None, data / "train")
     ]

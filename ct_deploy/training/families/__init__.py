@@ -1,39 +1,29 @@
-"""What a family brings to training: its targets and its loss. Each is a module, and a line in the table."""
+"""The families that can be trained. Each is a module with its targets and its loss, and a line in the table."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar, Protocol
+from typing import Any
 
-from numpy.typing import NDArray
-from torch import Tensor
-
-from ct_deploy.networks.centernet import CenterNetHead
 from ct_deploy.runtime.errors import DeployError
-from ct_deploy.runtime.spec import Suppression
-from ct_deploy.training.examples import Objects
 from ct_deploy.training.families.centernet import CenterNetObjective
 from ct_deploy.training.families.centernet_iou import CenterNetIouObjective
+from ct_deploy.training.families.csp import CspObjective
+from ct_deploy.training.families.densebox import DenseBoxObjective
+from ct_deploy.training.families.fcos import FcosObjective
+from ct_deploy.training.families.objective import Objective
+from ct_deploy.training.families.yolov1 import YoloObjective
 
+Family = type[Objective[Any]]
 
-class Objective(Protocol):
-    suppression: ClassVar[Suppression | None]
-
-    def targets(self, objects: Objects, side: int) -> dict[str, NDArray[Any]]:
-        """For one square crop. Their shapes depend on `side` alone."""
-
-    def losses(self, maps: dict[str, Tensor], targets: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The terms that are summed, for a batch."""
-
-    def clashes(self, objects: Objects) -> int:
-        """How many of the objects lose their place on the maps to another."""
-
-
-FAMILIES: dict[str, Callable[[CenterNetHead], Objective]] = {
+FAMILIES: dict[str, Family] = {
     "centernet": CenterNetObjective,
     "centernet-iou": CenterNetIouObjective,
+    "csp": CspObjective,
+    "densebox": DenseBoxObjective,
+    "fcos": FcosObjective,
+    "yolov1": YoloObjective,
 }
 
 
-def family_named(name: str) -> Callable[[CenterNetHead], Objective]:
+def family_named(name: str) -> Family:
     if name not in FAMILIES:
         raise DeployError(f"There is no family named {name!r} to train. Choose from: {', '.join(FAMILIES)}.")
     return FAMILIES[name]

@@ -6,28 +6,29 @@ cell, which a large object does not show, so there large objects score no higher
 """
 
 import math
-from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 from torchvision.ops import generalized_box_iou_loss
 
-from ct_deploy.runtime.spec import Suppression
+from ct_deploy.networks.base import Maps
+from ct_deploy.runtime.suppression import Suppression
 from ct_deploy.training.examples import Objects
-from ct_deploy.training.families.heatmap import IGNORED, HeatmapObjective, draw_peak
+from ct_deploy.training.families.centernet import CenterNetObjective
+from ct_deploy.training.families.heatmap import draw_peak
+from ct_deploy.training.families.objective import IGNORED, Targets
 
 _PEAK_SHARE = 0.54  # of the box's width and height
 _WEIGHTS = {"heatmap": 4.0, "boxes": 2.0}
 _LEAST_SIZE = 0.05
 
 
-class CenterNetIouObjective(HeatmapObjective):
-    suppression: ClassVar[Suppression | None] = Suppression(iou=0.5)  # a broad peak can have two tips
+class CenterNetIouObjective(CenterNetObjective):
+    suppression = Suppression(iou=0.5)  # a broad peak can have two tips
 
-    def targets(self, objects: Objects, side: int) -> dict[str, NDArray[Any]]:
+    def targets(self, objects: Objects, side: int) -> Targets:
         heatmap, objects = self.background(objects, side), objects[~objects.ignored]
         boxes, weights = np.zeros((*heatmap.shape[1:], 4), np.float32), np.zeros(heatmap.shape[1:], np.float32)
         owners_peak = np.zeros_like(weights)
@@ -42,7 +43,7 @@ class CenterNetIouObjective(HeatmapObjective):
             weights[window][owned], owners_peak[window][owned] = share[owned], gaussian[owned]
         return {"heatmap": heatmap, "boxes": boxes, "weights": weights}
 
-    def losses(self, maps: dict[str, Tensor], targets: dict[str, Tensor]) -> dict[str, Tensor]:
+    def losses(self, maps: Maps, targets: dict[str, Tensor]) -> dict[str, Tensor]:
         images, rows, columns = cells = targets["weights"].nonzero(as_tuple=True)
         sizes, offsets = (maps[name][images, :, rows, columns] for name in ("size", "offset"))
         centres, reach = torch.stack([columns, rows], dim=1) + offsets, sizes.clamp(min=_LEAST_SIZE) / 2

@@ -1,42 +1,12 @@
-"""Heatmaps of centres. Lengths are in cells."""
-
-from dataclasses import dataclass
-from typing import ClassVar
+"""Gaussian peaks, and the loss that goes with them. Lengths are in cells."""
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
 
-from ct_deploy.networks.centernet import CenterNetHead
-from ct_deploy.runtime.spec import Suppression
-from ct_deploy.training.examples import Objects
-
-IGNORED = -1.0
-"""In a heatmap's target: a cell that is neither object nor background."""
-
-
-@dataclass(frozen=True)
-class HeatmapObjective:
-    """The part that families with one peak for each object share."""
-
-    head: CenterNetHead
-    suppression: ClassVar[Suppression | None] = None
-
-    def clashes(self, objects: Objects) -> int:
-        cells = np.floor(self.centres_and_sizes(objects[~objects.ignored])[0])
-        return len(cells) - len(np.unique(cells, axis=0))
-
-    def centres_and_sizes(self, objects: Objects) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        boxes = objects.boxes.astype(np.float64) / self.head.stride
-        return (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
-
-    def background(self, objects: Objects, side: int) -> NDArray[np.float32]:
-        """A heatmap (classes, rows, columns) with no peak yet."""
-        cells, stride = side // self.head.stride, self.head.stride
-        heatmap = np.zeros((self.head.classes, cells, cells), np.float32)
-        for box, label in zip(objects.boxes[objects.ignored], objects.labels[objects.ignored], strict=True):
-            left, top, right, bottom = (box / stride).round().astype(int)
-            heatmap[label, top:bottom, left:right] = IGNORED
-        return heatmap
+from ct_deploy.training.families.objective import IGNORED
 
 
 def draw_peak(
@@ -51,3 +21,15 @@ def draw_peak(
     window, gaussian = (spans[0], spans[1]), np.outer(*factors).astype(np.float32)
     plane[window] = np.maximum(plane[window], gaussian)
     return window, gaussian
+
+
+def count_peaks(target: Tensor) -> Tensor:
+    return (target == 1).sum().clamp(min=1)
+
+
+def gaussian_focal_loss(logits: Tensor, target: Tensor) -> Tensor:
+    """With the exponents 2 and 4, per peak."""
+    score = logits.sigmoid()
+    at_peaks = (1 - score) ** 2 * functional.softplus(-logits)
+    elsewhere = (1 - target) ** 4 * score**2 * functional.softplus(logits) * (target != IGNORED)
+    return torch.where(target == 1, at_peaks, elsewhere).sum() / count_peaks(target)

@@ -1,66 +1,14 @@
 """What an MMDetection config says about the input: colours, normalisation and framing."""
 
-import re
-import reprlib
-from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
-import msgspec
-
+from ct_deploy.checkpoints.mmdetection.section import Section
 from ct_deploy.networks.base import Normalisation
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.framing import Framing, Level, Size
 
 _STEPS_WITHOUT_EFFECT = {"Collect", "DefaultFormatBundle", "ImageToTensor", "LoadAnnotations", "PackDetInputs"}
 _LOADING_STEPS = {"LoadImageFromFile", "LoadImageFromNDArray"}
-
-
-@dataclass(frozen=True)
-class Section:
-    """One `dict(...)` of a config. Its errors name the setting as the user would look for it."""
-
-    path: str
-    values: Mapping[str, Any]
-
-    @property
-    def kind(self) -> str:
-        """The type's name. Configs that import their classes give whole paths, such as mmdet.models.CenterNet."""
-        return re.sub(r"^(mmdet|mmcv|mmengine|torch)\.(\w+\.)*", "", self.get("type", str, ""))
-
-    def get(self, key: str, kind: Any, default: Any = ...) -> Any:
-        """The setting as `kind`. None counts as not set, and without a default that is an error."""
-        value = self.values.get(key)
-        if value is None:
-            if default is ...:
-                raise DeployError(f"its config lacks {self._name(key)}. Give the whole config with --config.")
-            return default
-        try:
-            return msgspec.convert(value, kind)
-        except msgspec.ValidationError as error:
-            raise self.unsupported(key) from error
-
-    def section(self, key: str, default: Any = ...) -> "Section":
-        return Section(self._name(key), self.get(key, dict[str, Any], default))
-
-    def sections(self, key: str, default: Any = ...) -> list["Section"]:
-        items: list[dict[str, Any]] = self.get(key, list[dict[str, Any]], default)
-        return [Section(f"{self._name(key)}[{index}]", item) for index, item in enumerate(items)]
-
-    def require(self, **supported: Any) -> None:
-        """Refuse a setting that would change the result and that we do not reproduce. Unset ones pass."""
-        for key, value in supported.items():
-            if (self.kind if key == "type" else self.values.get(key)) not in (value, None, ""):
-                raise self.unsupported(key)
-
-    def unsupported(self, key: str) -> DeployError:
-        return DeployError(
-            f"its config has {self._name(key)}={reprlib.repr(self.values.get(key))}, "
-            "which ct-deploy does not reproduce. See docs/checkpoints.md for what is supported."
-        )
-
-    def _name(self, key: str) -> str:
-        return f"{self.path}.{key}".lstrip(".")
 
 
 def read_normalisation(config: Section) -> Normalisation:
@@ -78,8 +26,10 @@ def read_normalisation(config: Section) -> Normalisation:
     return Normalisation(tuple((mean * 3)[:3]), tuple((std * 3)[:3]), swapped)
 
 
-def read_framing(config: Section) -> Framing:
-    """The test pipeline as a framing rule: an optional `Resize`, then `RandomCenterCropPad`."""
+def read_centred_framing(config: Section, odd_multiple: int | None = None) -> Framing:
+    """An optional `Resize`, then `RandomCenterCropPad`. With `odd_multiple`, its canvas is a pixel short of one."""
+    if odd_multiple is None and tests_mirrored(config):
+        raise _wrapper(config).unsupported("flip")
     resize: dict[str, Any] = {}
     padding: dict[str, Any] = {}
     for step in _test_steps(config):
@@ -88,7 +38,7 @@ def read_framing(config: Section) -> Framing:
         elif step.kind == "Resize" and not resize and not padding:
             resize = _read_resize(step)
         elif step.kind == "RandomCenterCropPad" and not padding:
-            padding = _read_padding(step)
+            padding = _read_padding(step, odd_multiple)
         elif step.kind not in _STEPS_WITHOUT_EFFECT and not (step.kind == "Normalize" and padding):
             raise step.unsupported("type")
     if not padding:
@@ -97,6 +47,39 @@ def read_framing(config: Section) -> Framing:
     if padding["multiple"] % (preprocessor.get("pad_size_divisor", int, 1) or 1):
         raise preprocessor.unsupported("pad_size_divisor")
     return Framing(**resize, **padding)
+
+
+def read_top_left_framing(config: Section, normalisation: Normalisation) -> Framing:
+    """An optional `Resize`, then padding on the right and at the bottom: by a `Pad`, or else by the preprocessor."""
+    if tests_mirrored(config):
+        raise _wrapper(config).unsupported("flip")
+    preprocessor, normalised = _preprocessor(config), False
+    resize: dict[str, Any] = {}
+    pad: Section | None = None
+    colour = normalisation.mean_colour  # which is 0 once normalised
+    for step in _test_steps(config):
+        if step.kind in _LOADING_STEPS:
+            step.require(color_type="color")
+        elif step.kind == "Resize" and not (resize or pad or normalised):
+            resize = _read_resize(step)
+        elif step.kind == "Pad" and not pad:
+            step.require(size=None, pad_to_square=False, pad_val=0, padding_mode="constant")
+            pad, colour = step, colour if normalised else (0, 0, 0)
+        elif step.kind == "Normalize":
+            normalised = True
+        elif step.kind not in _STEPS_WITHOUT_EFFECT:
+            raise step.unsupported("type")
+    preprocessor.require(pad_value=0)
+    holder, key = (pad, "size_divisor") if pad else (preprocessor, "pad_size_divisor")
+    if (multiple := holder.get(key, int, 1)) not in range(32, 513, 32):
+        raise holder.unsupported(key)
+    if multiple % (preprocessor.get("pad_size_divisor", int, 1) or 1):
+        raise preprocessor.unsupported("pad_size_divisor")
+    return Framing(multiple, pad_colour=colour, centred=False, **resize)
+
+
+def tests_mirrored(config: Section) -> bool:
+    return _wrapper(config).get("flip", bool, False)
 
 
 def read_training_size(config: Section) -> Size | None:
@@ -123,14 +106,11 @@ def _preprocessor(config: Section) -> Section:
 
 def _test_steps(config: Section) -> list[Section]:
     """The test pipeline, with version 2's wrapper opened and its settings handed to the steps inside."""
-    dataset = _dataset(config, "test_dataloader") or _dataset(config, "val_dataloader")
-    dataset = dataset or _dataset(config.section("data", {}), "test")
     steps = []
-    for step in dataset.sections("pipeline") if dataset else config.sections("test_pipeline", []):
+    for step in _test_pipeline(config):
         if step.kind != "MultiScaleFlipAug":
             steps.append(step)
             continue
-        step.require(flip=False)
         scale = step.values.get("img_scale")
         scale = scale[0] if isinstance(scale, tuple) and len(scale) == 1 else scale
         scaling = {"scale": scale, "scale_factor": step.values.get("scale_factor")}
@@ -139,6 +119,16 @@ def _test_steps(config: Section) -> list[Section]:
     if not steps:
         raise DeployError("its config has no test pipeline. Give one that has with --config.")
     return steps
+
+
+def _test_pipeline(config: Section) -> list[Section]:
+    dataset = _dataset(config, "test_dataloader") or _dataset(config, "val_dataloader")
+    dataset = dataset or _dataset(config.section("data", {}), "test")
+    return dataset.sections("pipeline") if dataset else config.sections("test_pipeline", [])
+
+
+def _wrapper(config: Section) -> Section:
+    return next((step for step in _test_pipeline(config) if step.kind == "MultiScaleFlipAug"), Section("", {}))
 
 
 def _dataset(config: Section, loader: str) -> Section | None:
@@ -167,7 +157,7 @@ def _read_resize(step: Section) -> dict[str, Any]:
     return {"resize": "fit" if step.get("keep_ratio", bool, False) else "stretch", "target": target}
 
 
-def _read_padding(step: Section) -> dict[str, Any]:
+def _read_padding(step: Section, odd_multiple: int | None) -> dict[str, Any]:
     mode, number = step.get("test_pad_mode", tuple[str, int], ("logical_or", 127))
     always_pad = mode == "logical_or"
     multiple = number + 1 if always_pad else number
@@ -176,9 +166,10 @@ def _read_padding(step: Section) -> dict[str, Any]:
         mode not in ("logical_or", "size_divisor")
         or multiple not in range(32, 513, 32)
         or (always_pad and multiple & number)
+        or (odd_multiple and (multiple != odd_multiple or not always_pad))
     ):
         raise step.unsupported("test_pad_mode")
-    if always_pad and step.get("test_pad_add_pix", int, 0) != 1:
+    if always_pad and step.get("test_pad_add_pix", int, 0) != (odd_multiple is None):
         raise step.unsupported("test_pad_add_pix")
     mean: tuple[float, ...] = step.get("mean", tuple[float, float, float])
     if not all(0 <= level <= 255 for level in mean):

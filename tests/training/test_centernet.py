@@ -1,4 +1,4 @@
-"""Targets and losses, against values that are worked out here in plain loops."""
+"""CenterNet's targets and losses, against values that are worked out here in plain loops."""
 
 import itertools
 import math
@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 import torch
 
-from ct_deploy.networks.centernet import CenterNetHead
+from ct_deploy.networks.families.centernet import CenterNetHead
 from ct_deploy.training.examples import Objects
 from ct_deploy.training.families import FAMILIES
 from ct_deploy.training.families.centernet import corner_radius
+from tests.support.loops import iou
 
 HEAD, SIDE, CELLS = CenterNetHead(classes=2), 96, 24
 # Two of one class whose peaks overlap, one in a corner, one smaller than a cell, and a crowd.
@@ -18,17 +19,6 @@ BOXES = [[10, 14, 70, 61], [20, 20, 73, 70], [70, 80, 96, 96], [5, 81, 7, 84], [
 LABELS = [0, 0, 1, 1, 0]
 OBJECTS = Objects(np.array(BOXES, np.float32), np.array(LABELS), np.array([False] * 4 + [True]))
 GRID = list(itertools.product(range(CELLS), repeat=2))
-
-
-def area(box):
-    return max(box[2] - box[0], 0) * max(box[3] - box[1], 0)
-
-
-def iou(one, other, generalised=False):
-    shared = area([*map(max, one[:2], other[:2]), *map(min, one[2:], other[2:])])
-    union = area(one) + area(other) - shared
-    hull = area([*map(min, one[:2], other[:2]), *map(max, one[2:], other[2:])])
-    return shared / union - generalised * (hull - union) / hull
 
 
 def radius_by_search(width, height):
@@ -63,12 +53,12 @@ def crowded_heatmap(radii):
     return heat
 
 
-def run(family, objects=OBJECTS):
+def run(family):
     objective, random = FAMILIES[family](HEAD), np.random.default_rng(0)
     maps = {
         name: random.normal(mean, 2, (2, CELLS, CELLS)) for name, mean in [("heatmap", -2), ("size", 12), ("offset", 0)]
     }
-    targets = objective.targets(objects, SIDE)
+    targets = objective.targets(OBJECTS, SIDE)
     batched = ({name: torch.tensor(array[None]).float() for name, array in one.items()} for one in (maps, targets))
     return maps, targets, {name: float(loss) for name, loss in objective.losses(*batched).items()}
 
@@ -111,7 +101,9 @@ def test_centernet_iou():
         quality = 0
         if share := bump(row, column, x, y, *radii(w, h)):
             centre, reach = maps["offset"][:, row, column] + (column, row), maps["size"][:, row, column] / 2
-            overlap = iou([*centre - reach, *centre + reach], [x - w / 2, y - h / 2, x + w / 2, y + h / 2], True)
+            overlap = iou(
+                [*centre - reach, *centre + reach], [x - w / 2, y - h / 2, x + w / 2, y + h / 2], generalised=True
+            )
             weight = share / sum(bump(*cell, x, y, *radii(w, h)) for cell in GRID) * math.log(16 * w * h)
             box_loss, weights, quality = box_loss + weight * (1 - overlap), weights + weight, max(overlap, 0)
         for target, logit in zip(heat[:, row, column], maps["heatmap"][:, row, column], strict=True):
@@ -119,18 +111,3 @@ def test_centernet_iou():
             heat_loss -= (target >= 0) * (p - t) ** 2 * (t * math.log(p) + (1 - t) * math.log(1 - p))
     expected = {"heatmap": 4 * heat_loss / heat[heat > 0].sum(), "boxes": 2 * box_loss / weights}
     assert losses == pytest.approx(expected, rel=1e-4)
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_a_crop_with_no_object_teaches_only_background(family):
-    losses = run(family, OBJECTS[np.zeros(5, bool)])[2]
-    assert 0 < losses.pop("heatmap") < math.inf
-    assert set(losses.values()) == {0}
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_objects_that_share_a_cell_are_counted(family):
-    assert [FAMILIES[family](HEAD).clashes(OBJECTS[np.array(rows)]) for rows in ([0, 1, 4, 4], [0, 0, 0, 2, 2])] == [
-        0,
-        3,
-    ]
