@@ -40,7 +40,10 @@ def prepare(
     """Write the graph. If the user gave pictures, return the gate as a function of a finished plan."""
     spec = candidate.spec
     recipe = recipe_for(str(spec.engine), spec.precision)
-    trial = _Trial(scratch, spec, "ort" if spec.engine == "trt" else "auto", options.threads or usable_cpus(), reporter)
+    tried = spec if options.calib or options.images else _without_floor(spec)
+    trial = _Trial(
+        scratch, tried, "ort" if spec.engine == "trt" else "auto", options.threads or usable_cpus(), reporter
+    )
     original = graph.load(source)
     if spec.framing.canvas is not None:
         fix_canvas(original, spec.framing.canvas)
@@ -65,6 +68,12 @@ def prepare(
         return gate(detect_all(plan, samples.gate, "trt", None, reporter, "Checking the engine", options.device))
 
     return None if samples.made_up else judge
+
+
+def _without_floor(spec: Spec) -> Spec:
+    """Made-up pictures hold no object, so all that there is to compare scores low. Soft-NMS needs its floor."""
+    rule = spec.suppression
+    return replace(spec, suppression=replace(rule, min_score=0)) if rule and not rule.sigma else spec
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,8 @@ def _unexplained(one: Detections, other: Detections, spec: Spec) -> Detections:
     A list is short where cells of a plateau took some of the K places, and then its own last score is that cut.
     """
     last = max([*one.scores[-1:], *other.scores[spec.top_k - 1 :], 0])
-    return one[~partners(one, other).found & (one.scores > last + SCORE_TOLERANCE / 100)]
+    margin = min(SCORE_TOLERANCE, one.scores.max(initial=0)) / 100
+    return one[~partners(one, other).found & (one.scores > last + margin)]
 
 
 def _tied(one: Detections, others: Detections) -> NDArray[np.bool_]:

@@ -14,8 +14,9 @@ def running_max(dense: Tensor, from_the_end: bool) -> Tensor:
     batch, channels, height, width = dense.shape
     blocks = dense.reshape(batch, channels, -1, _BLOCK)
     pads = [0, 0, 0, _BLOCK - 1] if from_the_end else [0, _BLOCK - 1, 0, 0]
-    window = {"kernel_shape": [1, _BLOCK], "pads": pads}
-    within = torch.onnx.ops.symbolic("::MaxPool", (blocks,), window, dtype=dense.dtype, shape=blocks.shape)
+    within = torch.onnx.ops.symbolic(
+        "::MaxPool", (blocks,), {"kernel_shape": [1, _BLOCK], "pads": pads}, dtype=dense.dtype, shape=blocks.shape
+    )
     within = within.view(batch, channels * height, width // _BLOCK, _BLOCK)
     maxima = within[..., :1] if from_the_end else within[..., -1:]
     carried = (maxima * _comes_before(width // _BLOCK, from_the_end)).amax(dim=2)

@@ -100,7 +100,7 @@ def with_classes(
         head = replace(family.new_head, classes=len(names), stride=old.head.stride, batch_norm=True)
     network = Assembly(old.backbone, old.neck, old.channels, head, old.normalisation).requires_grad_()
     if same_head:
-        network.heads.update(copy.deepcopy(old.heads).requires_grad_())
+        network.heads.update(dict(copy.deepcopy(old.heads).requires_grad_().items()))
     _initialise_outputs(network, family, usual_side)
     known = {name: row for row, name in enumerate(old_names)}
     for name, theirs in output_layers(old).items() if same_head else ():

@@ -70,15 +70,21 @@ def test_the_contract(family, made, tmp_path):
 
 
 def test_group_norm_survives_fp16(tmp_path):
-    """The squares of these towers' values are far past FP16's largest number."""
+    """The squares of these towers' values are far past FP16's largest number.
+
+    No score reaches the config's floor either, as with a trained model on made-up pictures. Both checks still compare.
+    """
     container = torch.load(write_checkpoint("fcos", tmp_path / "m.pth"))
     for key, tensor in container["state_dict"].items():
         if "_convs.0.conv" in key and key.startswith("bbox_head"):
             tensor *= 1000
+    container["state_dict"]["bbox_head.conv_cls.bias"] -= 10
     torch.save(container, tmp_path / "m.pth")
     options = BuildOptions("trt", prepare_only=True, min_agreement=97)
     built = build(export(tmp_path / "m.pth", tmp_path / "m.onnx", top_k=7), tmp_path / "half.onnx", options)
     assert (read_spec(built).top_k, read_spec(built).suppression.most) == (200, 7)
+    assert read_spec(built).verdict.value < 100
+    assert not Detector(tmp_path / "m.onnx").detect(probe_image(SIZE), 0)
     towers = [node for node in graph.load(built).graph if node.op_type == "Conv" and "_tower" in node.name]
     assert [graph.constant(node, 1).dtype for node in towers] == [np.float16] * 20
 

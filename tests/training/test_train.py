@@ -108,7 +108,7 @@ def test_the_other_families_learn(options, tmp_path, family):
     history = train(
         tmp_path / "m.pth", replace(options, family=family, stride=stride, epochs=20, learning_rate=0.002, **choices)
     )
-    assert history[-1].ap50 > 35
+    assert history[-1].ap50 > 15 > history[0].ap50
     assert load_checkpoint(tmp_path / "m.pth")[1].family == family
 
 

@@ -10,7 +10,7 @@ from ct_deploy.checkpoints.mmdetection.section import Section
 from ct_deploy.checkpoints.reading import Reading
 from ct_deploy.checkpoints.weights import Weights, load_strictly, renamed, shape_of, without
 from ct_deploy.networks.assembly import Assembly
-from ct_deploy.networks.families.fcos import FcosHead
+from ct_deploy.networks.families.fcos import FAINT, FcosHead
 from ct_deploy.networks.necks import PyramidNeck
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.spec import MAX_TOP_K
@@ -64,9 +64,7 @@ def read(config: Section, weights: Weights) -> Reading:
     floor = settings.get("score_thr", Share, 0.0)
     suppression = replace(read_suppression(settings), clip_inset=1 if name == "FoveaBox" else 0)
     if head.centerness or suppression.sigma:  # they lower scores after the floor, so the graph must apply it
-        head = replace(head, min_class_score=floor)
-    else:
-        suppression = replace(suppression, min_score=floor)
+        head, floor = replace(head, min_class_score=floor), FAINT
     with torch.device("meta"):
         backbone = read_resnet(model.section("backbone"), weights, levels=3)
         neck = _neck(model.section("neck"), weights, backbone.widths)
@@ -80,7 +78,7 @@ def read(config: Section, weights: Weights) -> Reading:
         framing=framing,
         top_k=min(len(_STRIDES) * head.per_level, MAX_TOP_K),
         training_size=framing.target,
-        suppression=suppression,
+        suppression=replace(suppression, min_score=max(suppression.min_score, floor)),
     )
 
 

@@ -15,6 +15,9 @@ from ct_deploy.networks.assembly import Head
 from ct_deploy.networks.base import Candidates, Maps
 from ct_deploy.networks.peaks import best_candidates, cell_points, exp_length, read_cells, top_peaks
 
+FAINT = 1e-9
+"""Candidates under the class score's floor leave the graph with a score under this, for the host to drop. Were
+they padding, pictures with no object would give the proof and the gate nothing to compare."""
 _COARSEST = 128
 
 
@@ -60,7 +63,7 @@ class FcosHead(Head):
 
     def maps(self, layers: nn.ModuleDict, body: Callable[[Tensor], Any], images: Tensor) -> Maps:
         reads = {"heatmap": "class_tower", "distances": "box_tower", "centerness": str(self.centerness)}
-        maps = {}
+        maps: Maps = {}
         for level, features in enumerate(body(images)):
             towers = {name: layers[name](features) for name in ("class_tower", "box_tower")}
             maps |= {f"{name}_{level}": layers[name](towers[reads[name]]) for name in self.outputs()}
@@ -84,7 +87,8 @@ class FcosHead(Head):
             scores = scores.sqrt()
         else:
             scores, cells, labels = top_peaks(logits, count, 1, stride)
-            scores = scores * (scores > self.min_class_score)
+            faint = (scores + 0.01) * FAINT  # an engine's sigmoid can round to 0
+            scores = torch.where(scores > self.min_class_score, scores, faint)
             scores = scores if centerness is None else scores * read_cells(centerness, cells)[:, 0]
         points = (cell_points(cells, logits) + self.point) * self._steps(maps, level)
         reach = read_cells(self.distances(maps, level), cells)

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -36,8 +37,8 @@ class CspObjective(Objective[CspHead]):
             np.maximum(inside, np.minimum(np.outer(down, across), 0.999), out=inside)  # 1 marks a centre
             column, row = cell = centre_cell(centre, heatmap)
             heatmap[label, row, column], offsets[:, row, column] = 1, centre - cell - 0.5
-            near = ..., *(slice(max(at - _SCALE_RADIUS, 0), at + _SCALE_RADIUS + 1) for at in (row, column))
-            scales[near], has_scale[near] = np.log(size)[:, None, None], 1
+            rows, columns = (slice(max(at - _SCALE_RADIUS, 0), at + _SCALE_RADIUS + 1) for at in (row, column))
+            scales[:, rows, columns], has_scale[:, rows, columns] = np.log(size)[:, None, None], 1
         return {"heatmap": heatmap, "scale": scales, "offset": offsets, "has_scale": has_scale}
 
     def losses(self, maps: Maps, targets: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -53,5 +54,5 @@ class CspObjective(Objective[CspHead]):
         return {name: _WEIGHTS[name] * loss for name, loss in losses.items()}
 
 
-def _bell(cells: int) -> np.ndarray:
+def _bell(cells: int) -> NDArray[np.float64]:
     return np.exp(-0.5 * ((np.arange(cells) - cells // 2) / (0.15 * (cells - 1) + 0.5)) ** 2)

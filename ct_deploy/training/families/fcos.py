@@ -37,7 +37,8 @@ class FcosObjective(Objective[FcosHead]):
         return replace(self.head, classes=classes, centerness=centerness, **choices)  # type: ignore[arg-type]
 
     def usual_outputs(self, usual_side: float) -> dict[str, float | list[float]]:
-        return {"heatmap": logit(0.01), "distances": math.log(_MOST_REACH / 2), "centerness": 0.0}
+        reach = min(usual_side / 2 / self.head.stride, _MOST_REACH / 2)
+        return {"heatmap": logit(0.01), "distances": math.log(reach), "centerness": 0.0}
 
     def targets(self, objects: Objects, side: int) -> Targets:
         """For the points of all levels in one row."""
