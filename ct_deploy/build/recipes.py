@@ -18,6 +18,7 @@ from ct_deploy.build.passes.integer_stem import pad_stem_bytes, stem_on_bytes
 from ct_deploy.build.passes.overflow_flag import flag_overflow
 from ct_deploy.build.passes.plain_shapes import plain_shapes
 from ct_deploy.build.passes.subpixel import transposed_to_subpixel
+from ct_deploy.build.passes.winograd import winograd
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.spec import Spec
 
@@ -79,13 +80,13 @@ def _int8_over_half(model: ir.Model, calibration: Calibration, layers: Collectio
 _FOR_TENSORRT = [deformable_to_grid_sample, plain_shapes]
 
 RECIPES = {
-    ("ort", "fp32"): Recipe([runnable_here], {transposed_to_subpixel: True}),
+    ("ort", "fp32"): Recipe([runnable_here], {winograd: True, transposed_to_subpixel: True}),
     ("ort", "int8"): Recipe(
         [runnable_here],
         {transposed_to_subpixel: True, stem_on_bytes: True, finish_heads_channels_last: True},
         Lowering(lambda model, _: lowerable_layers(model), quantise_for_cpu),
     ),
-    ("openvino", "fp32"): Recipe([runnable_here], {transposed_to_subpixel: False}),
+    ("openvino", "fp32"): Recipe([runnable_here], {winograd: True, transposed_to_subpixel: False}),
     ("openvino", "int8"): Recipe(
         [runnable_here],
         {pad_stem_bytes: True, finish_heads_channels_last: False},

@@ -13,6 +13,7 @@ from ct_deploy.build.passes.integer_stem import stem_on_bytes
 from ct_deploy.build.passes.sparse_heads import read_heads_at_peaks
 from ct_deploy.build.passes.subpixel import transposed_to_subpixel
 from ct_deploy.build.passes.weight_rounding import _round_kernels
+from ct_deploy.build.passes.winograd import winograd
 from ct_deploy.runtime.engines.ort import new_session
 
 RANDOM = np.random.default_rng(0)
@@ -125,3 +126,31 @@ def test_a_kernels_rounding_errors_cancel_and_stay_in_range():
     assert np.abs(steps - exact).max() < 1
     assert np.abs(steps).max() == 64
     assert not steps[:, :, 0, 0].any()
+
+
+def wide(channels=128, **geometry):
+    def body(op, planes):
+        features = op.Conv(planes, normal(channels, 3, 1, 1))
+        return op.Conv(features, normal(130, channels, 3, 3), normal(130), **({"pads": (1,) * 4} | geometry))
+
+    return body
+
+
+@pytest.mark.parametrize("size", [(1, 1), (4, 8), (5, 23), (30, 7)])
+def test_winograd_at_any_size(size):
+    model, images = model_of(wide()), RANDOM.integers(0, 256, (2, *size, 3), np.uint8)
+    model.graph.inputs[0].shape = ir.Shape(["batch", "height", "width", 3])
+    for node in model.graph:
+        node.outputs[0].shape = None
+    before, after = (
+        new_session(serialised(apply(model, passes)), 1).run(None, {"images": images})[0] for passes in ([], [winograd])
+    )
+    assert [node.op_type for node in model.graph].count("Conv") == 1
+    np.testing.assert_allclose(after, before, atol=2e-5 * np.abs(before).max())
+
+
+def test_winograd_leaves_what_it_would_slow_or_cannot_do(monkeypatch):
+    check(winograd, wide(), applies=False)  # the map is small
+    monkeypatch.setattr("ct_deploy.build.passes.winograd._LEAST_TILES", 1)
+    for body in wide(channels=16), wide(strides=(2, 2)), wide(dilations=(2, 2)), wide(pads=(0, 1, 0, 1)):
+        check(winograd, body, applies=False)

@@ -28,7 +28,7 @@ def test_tune_keeps_what_the_clock_favours(made, command, monkeypatch, tmp_path)
 
     monkeypatch.setattr(tuning, "quickest_times", rigged)
     monkeypatch.setattr(tuning, "_ROUNDS", 1)
-    assert "Chose openvino with transposed_to_subpixel" in command("build", made / "toy.onnx", "--tune").err
+    assert "Chose openvino with winograd, transposed_to_subpixel" in command("build", made / "toy.onnx", "--tune").err
     assert all(node.op_type != "ConvTranspose" for node in graph.load(tmp_path / "models/toy.openvino-fp32.onnx").graph)
     assert (
         "Chose ort with"
