@@ -30,6 +30,7 @@ from ct_deploy.runtime.images import load_image
 from ct_deploy.runtime.reporter import SILENT, Reporter
 from ct_deploy.runtime.sources import spread
 from ct_deploy.runtime.spec import Spec, Verdict
+from ct_deploy.runtime.suppression import Suppression
 
 _RANKING_IMAGES = 8
 
@@ -71,9 +72,9 @@ def prepare(
 
 
 def _without_floor(spec: Spec) -> Spec:
-    """Made-up pictures hold no object, so all that there is to compare scores low. Soft-NMS needs its floor."""
+    """Made-up pictures hold no object, so all that there is to compare scores low. Soft-NMS would need a floor."""
     rule = spec.suppression
-    return replace(spec, suppression=replace(rule, min_score=0)) if rule and not rule.sigma else spec
+    return replace(spec, suppression=rule and Suppression(0.5 if rule.sigma else rule.iou, most=rule.most))
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[np.float32]
 Share: TypeAlias = Annotated[float, Meta(ge=0, le=1)]
 
+FAINT = 1e-9
+"""Candidates that a family rules out leave the graph with a score under this, for `min_score` to drop. Were they
+padding, pictures with no object would give the proof and the gate nothing to compare."""
 _GHOST_SCORE, _GHOST_RATIO = 0.2, 3
 
 

@@ -13,6 +13,7 @@ from ct_deploy.checkpoints.loader import load_checkpoint
 from ct_deploy.export.exporter import export, write_model
 from ct_deploy.measure.probes import probe_image
 from ct_deploy.runtime.artifacts import read_spec
+from ct_deploy.runtime.detections import from_outputs
 from ct_deploy.runtime.reporter import SILENT
 from tests.support import loops
 from tests.support.helpers import assert_matches_upstream, run_raw
@@ -87,6 +88,18 @@ def test_group_norm_survives_fp16(tmp_path):
     assert not Detector(tmp_path / "m.onnx").detect(probe_image(SIZE), 0)
     towers = [node for node in graph.load(built).graph if node.op_type == "Conv" and "_tower" in node.name]
     assert [graph.constant(node, 1).dtype for node in towers] == [np.float16] * 20
+
+
+@pytest.mark.parametrize("family", ["centripetalnet", "extremenet"])
+@torch.no_grad()
+def test_points_that_form_no_box_still_give_the_checks_something_to_compare(tmp_path, family):
+    network, spec = load_checkpoint(write_checkpoint(family, tmp_path / "m.pth"))
+    (network.heads["heatmap"] if family == "extremenet" else network.heads["tl_shift"].shift)[-1].bias.fill_(-12)
+    canvas, placement = spec.framing.frame(probe_image(SIZE))
+    maps = network(network.normalise(torch.from_numpy(canvas)))
+    outputs = [output.numpy() for output in network.decode(maps, spec.top_k)]
+    assert outputs[1].min() > 0
+    assert not from_outputs(outputs, [placement], spec)[0]
 
 
 def test_a_plateau_at_a_levels_cut_does_not_fail_the_proof(tmp_path):

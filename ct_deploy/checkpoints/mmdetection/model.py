@@ -5,7 +5,7 @@ from ct_deploy.checkpoints.weights import Weights, resnet_for
 from ct_deploy.networks.resnet import ResNet
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.spec import MAX_TOP_K
-from ct_deploy.runtime.suppression import Share, Suppression
+from ct_deploy.runtime.suppression import FAINT, Share, Suppression
 
 
 def read_resnet(config: Section, weights: Weights, levels: int = 0) -> ResNet:
@@ -54,7 +54,7 @@ def read_suppression(settings: Section) -> Suppression:
             raise nms.unsupported("method")
         if not (sigma := nms.get("sigma", float, 0.5)) > 0.02:
             raise nms.unsupported("sigma")
-        return Suppression(min_score=nms.get("min_score", Share, 0.001), sigma=sigma, most=most)
+        return Suppression(min_score=max(nms.get("min_score", Share, 0.001), FAINT), sigma=sigma, most=most)
     nms.require(type="nms")
     iou = nms.get("iou_thr" if "iou_thr" in nms.values else "iou_threshold", Share)  # the first in early 2.x
-    return Suppression(iou, most=most)
+    return Suppression(iou, FAINT, most=most)

@@ -10,7 +10,7 @@ from ct_deploy.checkpoints.mmdetection.section import Section
 from ct_deploy.checkpoints.reading import Reading
 from ct_deploy.checkpoints.weights import Weights, load_strictly, renamed, shape_of, without
 from ct_deploy.networks.assembly import Assembly
-from ct_deploy.networks.families.fcos import FAINT, FcosHead
+from ct_deploy.networks.families.fcos import FcosHead
 from ct_deploy.networks.necks import PyramidNeck
 from ct_deploy.runtime.errors import DeployError
 from ct_deploy.runtime.spec import MAX_TOP_K
@@ -64,7 +64,7 @@ def read(config: Section, weights: Weights) -> Reading:
     floor = settings.get("score_thr", Share, 0.0)
     suppression = replace(read_suppression(settings), clip_inset=1 if name == "FoveaBox" else 0)
     if head.centerness or suppression.sigma:  # they lower scores after the floor, so the graph must apply it
-        head, floor = replace(head, min_class_score=floor), FAINT
+        head, floor = replace(head, min_class_score=floor), 0
     with torch.device("meta"):
         backbone = read_resnet(model.section("backbone"), weights, levels=3)
         neck = _neck(model.section("neck"), weights, backbone.widths)

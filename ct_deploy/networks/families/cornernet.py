@@ -13,6 +13,7 @@ from ct_deploy.networks.blocks import conv_norm
 from ct_deploy.networks.keypoints import Keypoints, odd_canvas
 from ct_deploy.networks.peaks import divide, padded_top_k, read_cells, top_peaks
 from ct_deploy.networks.running import running_max
+from ct_deploy.runtime.suppression import FAINT
 
 CORNERS = ("tl", "br")
 _BEYOND_ANY_CANVAS = 1e5
@@ -31,8 +32,9 @@ class CornerPooling(nn.Module):
         self.last = conv_norm(channels, channels, 3)
 
     def forward(self, features: Tensor) -> Tensor:
-        pooled = running_max(self.vertical(features).mT, self.top_left).mT
-        pooled = pooled + running_max(self.horizontal(features), self.top_left)
+        # `abs` changes no value. It keeps an INT8 build's pooling in float, where it is six times as fast.
+        vertical, horizontal = self.vertical(features).abs(), self.horizontal(features).abs()
+        pooled = running_max(vertical.mT, self.top_left).mT + running_max(horizontal, self.top_left)
         return self.last((self.joined(pooled) + self.shortcut(features)).relu())
 
 
@@ -78,9 +80,10 @@ class CornerHead(Head):
         starts, ends = (torch.maximum(one.pixels(one.places()), maps["margin"]) for one in (first, second))
         sides = ends[:, :, None] - starts[..., None]  # (N, 2, first, second), as are all pairs below
         valid = (sides.amin(dim=1) > 0) & (first.labels[..., None] == second.labels[:, None])
-        valid = valid & (torch.minimum(first.scores[..., None], second.scores[:, None]) > 0)
         valid = valid & self.belong_together(maps, first, second, starts[..., None], sides)
-        pairs = (first.scores[..., None] + second.scores[:, None]) * 0.5 * valid
+        are_peaks = torch.minimum(first.scores[..., None], second.scores[:, None]) > 0
+        pairs = (first.scores[..., None] + second.scores[:, None]) * 0.5 * are_peaks
+        pairs = torch.where(valid, pairs, pairs * (FAINT / 2))
         scores, places = padded_top_k(pairs.flatten(1), top_k, self.corners**2)
         one, other = divide(places, self.corners)
         boxes = torch.cat([read_cells(starts, one), read_cells(ends, other)], dim=1)

@@ -13,6 +13,7 @@ from ct_deploy.networks.base import Candidates, Maps
 from ct_deploy.networks.keypoints import Keypoints, odd_canvas
 from ct_deploy.networks.peaks import divide, padded_top_k, top_peaks
 from ct_deploy.networks.running import running_max, running_sum
+from ct_deploy.runtime.suppression import FAINT
 
 SIDES = ("left", "top", "right", "bottom")
 _AGGREGATION = 0.1
@@ -43,7 +44,8 @@ class ExtremeHead(Head):
             one.pixels(one.places())[:, edge % 2].gather(1, chosen)
             for edge, (one, chosen) in enumerate(zip(points, (at_left, at_top, at_right, at_bottom), strict=True))
         ]
-        return torch.stack(edges, dim=2), sums.relu() / 6, top.labels.gather(1, at_top).int()
+        scores = torch.where(sums > 0, sums / 6, sums.exp() * FAINT)
+        return torch.stack(edges, dim=2), scores, top.labels.gather(1, at_top).int()
 
     def _points(self, maps: Maps, side: str) -> Keypoints:
         scores = maps[f"{side}_heatmap"].sigmoid()

@@ -14,10 +14,8 @@ from torch import Tensor, nn
 from ct_deploy.networks.assembly import Head
 from ct_deploy.networks.base import Candidates, Maps
 from ct_deploy.networks.peaks import best_candidates, cell_points, exp_length, read_cells, top_peaks
+from ct_deploy.runtime.suppression import FAINT
 
-FAINT = 1e-9
-"""Candidates under the class score's floor leave the graph with a score under this, for the host to drop. Were
-they padding, pictures with no object would give the proof and the gate nothing to compare."""
 _COARSEST = 128
 
 
