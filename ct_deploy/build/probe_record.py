@@ -36,7 +36,7 @@ def detect_probes(model: Path, engine: str, threads: int | None = None, device: 
 
 def probe_record(fp32: Sequence[Detections], prepared: Sequence[Detections]) -> str:
     rows = [
-        np.column_stack([found.boxes, found.scores, found.labels]).astype(float).round(7).tolist() for found in fp32
+        np.column_stack([found.boxes.astype(float).round(3), found.scores, found.labels]).tolist() for found in fp32
     ]
     return json.dumps({"ct_deploy_probes": rows, "agreement": agreement(prepared, fp32, floor=0)})
 

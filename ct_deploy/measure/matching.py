@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ct_deploy.runtime.detections import Detections
+from ct_deploy.runtime.suppression import FAINT
 
 BOX_TOLERANCE = 0.1  # pixels
 SCORE_TOLERANCE = 0.001
@@ -29,5 +30,6 @@ def partners(of: Detections, among: Detections) -> Partners:
     boxes = np.abs(of.boxes[:, None] - among.boxes).max(axis=2)
     boxes[of.labels[:, None] != among.labels] = np.inf
     scores = np.abs(of.scores[:, None] - among.scores)
+    scores[of.scores < FAINT] /= FAINT  # or any two faint scores would match
     nearest = np.arange(len(of)), np.maximum(boxes / BOX_TOLERANCE, scores / SCORE_TOLERANCE).argmin(axis=1)
     return Partners(boxes[nearest], scores[nearest])

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from ct_deploy import Detector
-from ct_deploy.build import graph
+from ct_deploy.build import graph, probe_record
 from ct_deploy.build.builder import build
 from ct_deploy.build.options import BuildOptions
 from ct_deploy.checkpoints.hints import Hints
@@ -70,7 +70,7 @@ def test_the_contract(family, made, tmp_path):
         assert verdict.value < 100
 
 
-def test_group_norm_survives_fp16(tmp_path):
+def test_group_norm_survives_fp16(tmp_path, monkeypatch):
     """The squares of these towers' values are far past FP16's largest number.
 
     No score reaches the config's floor either, as with a trained model on made-up pictures. Both checks still compare.
@@ -86,6 +86,9 @@ def test_group_norm_survives_fp16(tmp_path):
     assert (read_spec(built).top_k, read_spec(built).suppression.most) == (200, 7)
     assert read_spec(built).verdict.value < 100
     assert not Detector(tmp_path / "m.onnx").detect(probe_image(SIZE), 0)
+    really_detect = probe_record.detect_probes
+    monkeypatch.setattr(probe_record, "detect_probes", lambda model, *_, **__: really_detect(model, "ort"))
+    assert probe_record.judge_on_probes(built, built, None).value > 97  # as an engine on a GPU is checked
     towers = [node for node in graph.load(built).graph if node.op_type == "Conv" and "_tower" in node.name]
     assert [graph.constant(node, 1).dtype for node in towers] == [np.float16] * 20
 

@@ -1,7 +1,6 @@
 """Real checkpoints, against the detections and the AP of the frameworks that trained them."""
 
 import json
-import os
 import subprocess
 import sys
 
@@ -17,7 +16,7 @@ from ct_deploy.measure.evaluation import evaluate
 from ct_deploy.runtime.artifacts import read_spec
 from ct_deploy.runtime.framing import size_of
 from ct_deploy.runtime.images import load_image
-from tests.support.helpers import assert_matches_upstream
+from tests.support.helpers import EVERY_BUILD, assert_matches_upstream
 from tests.support.unexported import detect_in_pytorch
 
 CASES = [
@@ -34,8 +33,7 @@ CASES += [
 CASES += [f"mmdet_{name}" for name in ("fcos_r50_caffe", "fcos_r50_normbbox", "fovea_r50", "fsaf_r50")]
 CASES += ["torchvision_fcos_r50", "mmdet_cornernet_hourglass104", "mmdet_centripetalnet_hourglass104", "extremenet"]
 # Tracing takes up to minutes, so CI exports these, and compares the others before that step.
-EXPORTED = {"mmdet_centernet_r18_dcnv2", "xingyizhou_dla_34", "bubbliiiing_resnet50_voc", "torchvision_fcos_r50"}
-EVERY_BUILD = bool(os.environ.get("CT_DEPLOY_TEST_EVERY_BUILD"))
+EXPORTED = {"mmdet_centernet_r18_dcnv2", "xingyizhou_dla_34", "torchvision_fcos_r50"}
 
 
 def assert_all_match(model, expected, folder, hints=None, floor=0):

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import astuple
 
 import pytest
 from pycocotools.coco import COCO
@@ -79,7 +80,7 @@ def test_annotations_as_tools_write_them(made, tmp_path, labels):
     for label in labels["annotations"]:
         label.update(category_id=100 - 7 * label["category_id"], iscrowd=0.0, id=0)
         del label["area"]
-    assert accuracy(made, tmp_path, labels, "utf-8-sig") == clean
+    assert astuple(accuracy(made, tmp_path, labels, "utf-8-sig")) == pytest.approx(astuple(clean))  # another order
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import textwrap
@@ -10,6 +11,7 @@ from ct_deploy import Detections
 from ct_deploy.runtime.batch import batches
 
 ROOT = Path(__file__).parents[2]
+EVERY_BUILD = bool(os.environ.get("CT_DEPLOY_TEST_EVERY_BUILD"))
 
 
 def detections(boxes, scores, labels=None, names=("a", "b")):

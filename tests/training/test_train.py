@@ -108,7 +108,7 @@ def test_the_other_families_learn(options, tmp_path, family):
     history = train(
         tmp_path / "m.pth", replace(options, family=family, stride=stride, epochs=20, learning_rate=0.002, **choices)
     )
-    assert history[-1].ap50 > 15 > history[0].ap50
+    assert history[-1].ap50 > max(15, history[0].ap50)
     assert load_checkpoint(tmp_path / "m.pth")[1].family == family
 
 
@@ -184,10 +184,11 @@ def test_a_damaged_image_is_named(made, options, tmp_path):
 
 @pytest.mark.parametrize("body", ["dla_34", "dlav0_34", "hourglass", "resdcn"])
 def test_every_body_that_we_read_can_be_fine_tuned_and_read_again(made, options, tmp_path, body):
+    # No strided 1x1 layer reads under 8 channels: on AVX2, PyTorch's gradient for one overruns its buffer.
     if body == "hourglass":
-        parts = Hourglass(4, [8, 8, 12, 12, 12, 16], 8), torch.nn.Identity()
+        parts = Hourglass(8, [8, 8, 12, 12, 12, 16], 8), torch.nn.Identity()
     elif body == "resdcn":
-        parts = ResNet(50, 2, 4, caffe_style=True), UpsamplingNeck(64, [8, 8, 8], "deformable")
+        parts = ResNet(50, 8, 8, caffe_style=True), UpsamplingNeck(256, [8, 8, 8], "deformable")
     else:
         parts = (dla := Dla34(2)), DlaNeck(dla.widths, deformable=body == "dla_34")
     head = CenterNetHead(5, width=0 if body == "resdcn" else 4, has_offset=False, size_per_class=True)

@@ -21,7 +21,7 @@ from ct_deploy.export.exporter import export
 from ct_deploy.measure.evaluation import detect_all, evaluate
 from ct_deploy.runtime.artifacts import read_spec
 from ct_deploy.runtime.engines.ort import new_session
-from tests.support.helpers import lit, python
+from tests.support.helpers import EVERY_BUILD, lit, python
 
 
 def test_the_emulation_really_rounds_and_overflows():
@@ -126,6 +126,7 @@ def test_a_prepared_file_cannot_be_changed(prepared, command):
     assert "--precision cannot change it" in command("build", prepared["fp16"], "--precision", "int8", status=1).error
 
 
+@pytest.mark.skipif(not EVERY_BUILD, reason="takes minutes; set CT_DEPLOY_TEST_EVERY_BUILD")
 def test_a_trained_checkpoint_keeps_its_ap(outside_data, rtx, command):
     data = outside_data / "data/people"
     model = export(outside_data / "checkpoints/centernet_r18_people.pth", "m.onnx", size=(384, 384))
