@@ -26,6 +26,9 @@ from ct_deploy.runtime.spec import Spec
 Contender = Callable[[Pixels], Detections]
 Runner = Callable[[Pixels], Sequence[NDArray[Any]]]
 
+# Without VNNI, 8-bit weights overflow the kernels' sums. Both peers document 7-bit ones as the cure.
+_SATURATES = not torch.cpu._is_vnni_supported()
+
 
 def median_times(
     contenders: dict[str, Contender], frames: Sequence[Pixels], rounds: int, calls: int = 3
@@ -102,6 +105,7 @@ def quantise_stock(source: Path, canvases: Sequence[Pixels], path: Path) -> None
             path,
             Reader(),
             per_channel=True,
+            reduce_range=_SATURATES,
             activation_type=quantization.QuantType.QUInt8,
             weight_type=quantization.QuantType.QInt8,
         )
@@ -123,8 +127,10 @@ def quantise_nncf(source: Path, canvases: Sequence[Pixels], path: Path) -> None:
     os.environ["NNCF_CI"] = "1"  # no usage statistics
     import nncf
 
+    cure = nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE) if _SATURATES else None
     with quiet(), redirect_stdout(sys.stderr):
-        model = nncf.quantize(openvino.Core().read_model(source), nncf.Dataset(canvases), subset_size=len(canvases))
+        model, images = openvino.Core().read_model(source), nncf.Dataset(canvases)
+        model = nncf.quantize(model, images, subset_size=len(canvases), advanced_parameters=cure)
     openvino.save_model(model, path, compress_to_fp16=False)
 
 

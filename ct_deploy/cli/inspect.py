@@ -10,7 +10,7 @@ import typer
 from ct_deploy import __version__
 from ct_deploy.cli.options import JsonFile, json_records, text_stream
 from ct_deploy.cli.summaries import spec_rows
-from ct_deploy.cli.terminal import table
+from ct_deploy.cli.terminal import TerminalReporter, table
 from ct_deploy.runtime.artifacts import read_spec
 from ct_deploy.runtime.cpus import usable_cpus
 from ct_deploy.runtime.engines import ENGINES, engine_state
@@ -23,7 +23,8 @@ def command(
     """Show what a model says of itself, or what can run here."""
     with json_records(json_file, file) as write:
         if file is None:
-            rows = _machine_rows()
+            with TerminalReporter().step("Trying the engines"):
+                rows = _machine_rows()
             write(dict(rows))
         else:
             spec = read_spec(file)
