@@ -50,8 +50,9 @@ def decode_alone(path: Path, frame: Pixels, threads: int) -> Callable[[Pixels], 
     decode = graph.decode_nodes(back)
     made = {value for node in back.graph if node not in decode for value in node.outputs}
     border = list({value for node in decode for value in node.inputs if value is not None and value in made})
+    by_name = ir.convenience.create_value_mapping(front.graph)
     front.graph.outputs.clear()
-    front.graph.outputs.extend(ir.convenience.create_value_mapping(front.graph)[str(value.name)] for value in border)
+    front.graph.outputs.extend(by_name[str(value.name)] for value in border)
     canvas, placement = spec.framing.frame(frame)
     arrays = new_session(graph.serialised(graph.tidy(front)), threads).run(None, {INPUT: canvas})
     back.graph.inputs.clear()

@@ -19,7 +19,7 @@ from ct_deploy.build.passes.batch_norm import fold_batch_norm
 from ct_deploy.build.passes.canvas import fix_canvas
 from ct_deploy.build.passes.input_scaling import fold_input_scaling
 from ct_deploy.build.passes.sparse_heads import read_heads_at_peaks
-from ct_deploy.networks.base import Network
+from ct_deploy.networks.base import COARSEST_STRIDE, Network
 from ct_deploy.runtime.engines.ort import import_onnxruntime
 from ct_deploy.runtime.errors import DeployError, first_line
 from ct_deploy.runtime.spec import INPUT, OUTPUTS, Spec
@@ -27,7 +27,6 @@ from ct_deploy.runtime.spec import INPUT, OUTPUTS, Spec
 # The newest that TensorRT 10.3 parses.
 OPSET = 20
 IR_VERSION = 10
-_COARSEST_STRIDE = 128
 
 PASSES = [fold_batch_norm, fold_input_scaling, read_heads_at_peaks]
 
@@ -46,7 +45,7 @@ class Whole(nn.Module):
 
 def trace(network: Network, spec: Spec) -> ir.Model:
     multiple, any_size = spec.framing.multiple, spec.any_size
-    unit = math.lcm(multiple, _COARSEST_STRIDE)
+    unit = math.lcm(multiple, COARSEST_STRIDE)
     # Sides that differ, and no map with a side of 1, or the tracer would assume as much of every input.
     width, height = (3 * unit, 2 * unit) if any_size or not spec.framing.canvas else spec.framing.canvas
     example = torch.zeros(2, height, width, 3, dtype=torch.uint8)

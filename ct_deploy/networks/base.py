@@ -9,6 +9,9 @@ from torch import Tensor, nn
 
 from ct_deploy.runtime.errors import DeployError
 
+COARSEST_STRIDE = 128
+"""Of any family's maps."""
+
 Maps: TypeAlias = dict[str, Tensor]
 Candidates: TypeAlias = tuple[Tensor, Tensor, Tensor]
 """Boxes (N, K, 4) in canvas pixels, falling scores (N, K) and int32 labels (N, K). Padding scores 0."""

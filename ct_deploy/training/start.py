@@ -17,9 +17,8 @@ from ct_deploy.networks.timm_backbone import TimmBackbone
 from ct_deploy.runtime.errors import DeployError, first_line
 from ct_deploy.runtime.reporter import Reporter
 from ct_deploy.training.families import Family
+from ct_deploy.training.families.objective import RESNET_WEIGHTS
 from ct_deploy.training.options import TrainOptions
-
-_RESNET_WEIGHTS = "resnet18.tv_in1k"  # torchvision's, which MMDetection starts from
 
 
 def new_network(options: TrainOptions, family: Family, classes: int, usual_side: float, reporter: Reporter) -> Assembly:
@@ -35,8 +34,8 @@ def new_network(options: TrainOptions, family: Family, classes: int, usual_side:
         _initialise_body(network)
     _initialise_outputs(network, family, usual_side)
     if options.pretrained:
-        with reporter.step(f"Loading the pretrained {name or _RESNET_WEIGHTS}"):
-            _load_pretrained(network, (name or _RESNET_WEIGHTS).removeprefix("timm/"))
+        with reporter.step(f"Loading the pretrained {name or RESNET_WEIGHTS}"):
+            _load_pretrained(network, (name or RESNET_WEIGHTS).removeprefix("timm/"))
     return network
 
 

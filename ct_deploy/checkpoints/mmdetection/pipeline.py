@@ -43,9 +43,7 @@ def read_centred_framing(config: Section, odd_multiple: int | None = None) -> Fr
             raise step.unsupported("type")
     if not padding:
         raise DeployError("its test pipeline has no RandomCenterCropPad, without which MMDetection cannot run it.")
-    preprocessor = _preprocessor(config)
-    if padding["multiple"] % (preprocessor.get("pad_size_divisor", int, 1) or 1):
-        raise preprocessor.unsupported("pad_size_divisor")
+    _require_no_more_padding(config, padding["multiple"])
     return Framing(**resize, **padding)
 
 
@@ -73,8 +71,7 @@ def read_top_left_framing(config: Section, normalisation: Normalisation) -> Fram
     holder, key = (pad, "size_divisor") if pad else (preprocessor, "pad_size_divisor")
     if (multiple := holder.get(key, int, 1)) not in range(32, 513, 32):
         raise holder.unsupported(key)
-    if multiple % (preprocessor.get("pad_size_divisor", int, 1) or 1):
-        raise preprocessor.unsupported("pad_size_divisor")
+    _require_no_more_padding(config, multiple)
     return Framing(multiple, pad_colour=colour, centred=False, **resize)
 
 
@@ -93,6 +90,12 @@ def read_training_size(config: Section) -> Size | None:
     except DeployError:
         return None
     return next(filter(None, reversed(sizes)), None)
+
+
+def _require_no_more_padding(config: Section, multiple: int) -> None:
+    preprocessor = _preprocessor(config)
+    if multiple % (preprocessor.get("pad_size_divisor", int, 1) or 1):
+        raise preprocessor.unsupported("pad_size_divisor")
 
 
 def _preprocessor(config: Section) -> Section:

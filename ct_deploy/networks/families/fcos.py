@@ -12,11 +12,9 @@ from msgspec import Meta
 from torch import Tensor, nn
 
 from ct_deploy.networks.assembly import Head
-from ct_deploy.networks.base import Candidates, Maps
+from ct_deploy.networks.base import COARSEST_STRIDE, Candidates, Maps
 from ct_deploy.networks.peaks import best_candidates, cell_points, exp_length, read_cells, top_peaks
 from ct_deploy.runtime.suppression import FAINT
-
-_COARSEST = 128
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ class FcosHead(Head):
 
     @property
     def strides(self) -> tuple[int, ...]:
-        return tuple(self.stride << level for level in range((_COARSEST // self.stride).bit_length()))
+        return tuple(self.stride << level for level in range((COARSEST_STRIDE // self.stride).bit_length()))
 
     def outputs(self) -> dict[str, int]:
         return {"heatmap": self.classes, "distances": 4} | ({"centerness": 1} if self.centerness else {})

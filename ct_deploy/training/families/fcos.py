@@ -33,8 +33,14 @@ class FcosObjective(Objective[FcosHead]):
 
     def for_fine_tuning(self, classes: int) -> FcosHead:
         centerness = self.head.centerness or "box_tower"
-        choices = {"joint_score": True, "min_class_score": 0.0, "spread_points": False}
-        return replace(self.head, classes=classes, centerness=centerness, **choices)  # type: ignore[arg-type]
+        return replace(
+            self.head,
+            classes=classes,
+            centerness=centerness,
+            joint_score=True,
+            min_class_score=0.0,
+            spread_points=False,
+        )
 
     def usual_outputs(self, usual_side: float) -> dict[str, float | list[float]]:
         reach = min(usual_side / 2 / self.head.stride, _MOST_REACH / 2)

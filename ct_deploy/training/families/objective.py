@@ -17,6 +17,7 @@ from ct_deploy.training.examples import Objects
 Targets: TypeAlias = dict[str, NDArray[Any]]
 AnyHead = TypeVar("AnyHead", bound=Head)
 
+RESNET_WEIGHTS = "resnet18.tv_in1k"  # torchvision's, which MMDetection starts from
 IGNORED = -1.0
 """In a heatmap's target: a cell that is neither object nor background."""
 
@@ -27,7 +28,7 @@ class Objective(Generic[AnyHead]):
 
     new_head: ClassVar[Head]
     """The head of a new network, but for its classes."""
-    backbone: ClassVar[str | None] = "resnet18.tv_in1k"
+    backbone: ClassVar[str | None] = RESNET_WEIGHTS
     """The default, of timm's. None is MMDetection's CenterNet."""
     suppression: ClassVar[Suppression | None] = Suppression(iou=0.5)
     candidates_per_object: ClassVar[int] = 1
